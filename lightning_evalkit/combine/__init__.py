@@ -1,0 +1,1 @@
+"""From each rank's tallies to one Summary. The collectives depend only on facts that all the ranks have agreed."""

@@ -1,0 +1,134 @@
+"""Build a rank table. Ranks exchange their positives, count their own negatives against them, and add the counts."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+from lightning_evalkit.combine.cells import Ordered, View, concatenated
+from lightning_evalkit.combine.ranks import Ranks
+from lightning_evalkit.combine.table import RankTable
+from lightning_evalkit.kernels import tensors
+from lightning_evalkit.kernels.sorting import column_starts, unpaired
+from lightning_evalkit.kernels.threads import in_threads, spans
+from lightning_evalkit.tallies.chunks import Chunk
+
+_BLOCK = 1 << 16
+_COLUMN_BLOCK_CELLS = 1 << 20
+
+
+def rank_table(chunks: list[Chunk], view: View, count_dtype: Any, ranks: Ranks, device: torch.device) -> RankTable:
+    cuts, tp = _distinct_positives(chunks, view, count_dtype, ranks)
+    starts = np.array([0, len(cuts)]) if view.columns == 1 else column_starts(cuts, view.columns)
+    keys = cuts if view.columns == 1 else unpaired(cuts)
+
+    counts = np.zeros(2 * len(cuts) + view.columns, count_dtype)
+    table = _over(counts, starts, keys, tp)
+    if view.placement is None and not (device.type == "cpu" and tensors.HOST_ROUTE):
+        _count_on_device(chunks, table, device)
+    elif view.placement is None and view.columns > 1:
+        _count_by_column(chunks, table)
+    else:
+        _count_together(Ordered(view.cells(chunks, positive=False), view.columns), cuts, table)
+    table = _over(ranks.add(counts), starts, keys, tp)
+    return RankTable(starts, keys, tp, table.fp, table.fp_above, table.negatives.astype(np.float64))
+
+
+def _over(counts: np.ndarray, starts: np.ndarray, cuts: np.ndarray, tp: np.ndarray) -> RankTable:
+    """A table whose negatives are views of one array, so that one collective adds them."""
+    size = len(cuts)
+    return RankTable(starts, cuts, tp, counts[:size], counts[size : 2 * size], counts[2 * size :])
+
+
+def _distinct_positives(chunks: list[Chunk], view: View, count_dtype: Any, ranks: Ranks) -> tuple[Any, Any]:
+    cells = view.cells(chunks, positive=True)
+    positives = Ordered(cells if ranks.size == 1 else concatenated(ranks.gather(cells)), view.columns)
+    del cells
+    keys = positives.keys
+    is_last = np.ones(len(keys), bool)
+    np.not_equal(keys[:-1], keys[1:], out=is_last[:-1])
+    blocks = spans(len(keys), _BLOCK)
+    offsets = np.cumsum([0, *(np.count_nonzero(is_last[block]) for block in blocks)])
+    cuts, tp = np.empty(offsets[-1], keys.dtype), np.empty(offsets[-1], count_dtype)
+
+    def fill(index: int) -> None:
+        last, out = is_last[blocks[index]].nonzero()[0] + blocks[index].start, slice(*offsets[index : index + 2])
+        cuts[out] = keys.take(last)
+        tp[out] = positives.mass(last + 1, _columns_at(positives.starts, last))
+
+    in_threads(fill, range(len(blocks)), len(keys))
+    return cuts, tp
+
+
+def _columns_at(starts: np.ndarray, positions: Any) -> Any:
+    if len(starts) == 2:
+        return 0
+    positions = np.arange(positions.start, positions.stop) if isinstance(positions, slice) else positions
+    return starts.searchsorted(positions, "right") - 1
+
+
+def _count_together(negatives: Ordered, cuts: np.ndarray, table: RankTable) -> None:
+    def count(span: slice) -> None:
+        table.fp_above[span], table.fp[span] = negatives.count(cuts[span], _columns_at(table.starts, span))
+
+    in_threads(count, spans(len(cuts), _BLOCK), 4 * len(cuts))
+    table.negatives[:] = negatives.totals()
+
+
+def _count_by_column(chunks: list[Chunk], table: RankTable) -> None:
+    """Sort a few classes at a time, so that the score matrix is never copied whole."""
+    rows = sum(chunk["keys"].shape[1] for chunk in chunks)
+
+    def block_of(chunk: Chunk, span: slice) -> tuple[np.ndarray, Any, Any]:
+        keys = tensors.to_numpy(chunk["keys"][span])
+        truth = chunk["truth"].numpy()[span] if "truth" in chunk else None
+        weight = chunk["weight"].expand_as(chunk["keys"])[span].numpy() if "weight" in chunk else None
+        return keys, truth, weight
+
+    def count(span: slice) -> None:
+        keys, truths, weights = zip(*(block_of(chunk, span) for chunk in chunks), strict=True)
+        block = np.concatenate(keys, 1, dtype=table.cuts.dtype)
+        if truths[0] is None and all(truth is None for truth in truths):
+            counts = block == block
+        else:
+            counts = np.concatenate([k == k if t is None else t == 0 for k, t in zip(keys, truths, strict=True)], 1)
+        weight = None
+        if any(w is not None for w in weights):
+            filled = [np.ones(k.shape, np.int8) if w is None else w for k, w in zip(keys, weights, strict=True)]
+            weight = np.concatenate(filled, 1)
+        for offset, column in enumerate(range(span.start, span.stop)):
+            cuts, wanted = slice(*table.starts[column : column + 2]), counts[offset]
+            table.negatives[column] = (
+                np.count_nonzero(wanted) if weight is None else weight[offset].compress(wanted).sum(dtype=np.float64)
+            )
+            if cuts.stop > cuts.start:
+                # Negatives past the loosest cut need no sorting, and for a good model that is most of them.
+                near = (wanted & (block[offset] <= table.cuts[cuts.stop - 1])).nonzero()[0]
+                negatives = Ordered((block[offset].take(near), None if weight is None else weight[offset].take(near)))
+                table.fp_above[cuts], table.fp[cuts] = negatives.count(table.cuts[cuts])
+
+    if rows:
+        in_threads(count, spans(len(table), _COLUMN_BLOCK_CELLS // rows), rows * len(table))
+
+
+def _count_on_device(chunks: list[Chunk], table: RankTable, device: torch.device) -> None:
+    """Search each negative among its class's cuts. No negative is sorted, and there is no loop over classes."""
+    lengths = np.diff(table.starts)
+    real = np.arange(lengths.max() + 1) < lengths[:, None]
+    padded = np.full(real.shape, math.inf, table.cuts.dtype)
+    padded[real] = table.cuts
+    cuts = torch.from_numpy(padded).to(device)
+    # Cell 2i holds the negatives between cuts i - 1 and i, and cell 2i + 1 those at cut i.
+    cells = cuts.new_zeros(
+        len(cuts), 2 * cuts.shape[1], dtype=torch.float64 if table.fp.dtype.kind == "f" else torch.int64
+    )
+    for chunk in chunks:
+        chunk = {name: tensors.moved(values, device) for name, values in chunk.items()}
+        keys = chunk["keys"].to(cuts.dtype)
+        counted = chunk["truth"] == 0 if "truth" in chunk else ~keys.isnan()
+        slots = torch.searchsorted(cuts, keys).clamp_(max=cuts.shape[1] - 1)
+        amounts = chunk["weight"].where(counted, 0) if "weight" in chunk else counted
+        cells.scatter_add_(1, 2 * slots + (cuts.gather(1, slots) == keys), amounts.to(cells.dtype))
+    running = cells.cumsum(1).cpu().numpy()
+    table.fp_above[:], table.fp[:], table.negatives[:] = running[:, ::2][real], running[:, 1::2][real], running[:, -1]

@@ -1,0 +1,1 @@
+"""Each metric as a short pure formula on the combined tallies, and the averaging that they share."""

@@ -1,0 +1,45 @@
+"""A bounded buffer of small batches. At batch size 64, dispatch would otherwise be the whole cost."""
+
+from typing import Any
+
+from torch import Tensor
+
+from lightning_evalkit.inputs.batch import Rows
+from lightning_evalkit.kernels.tensors import joined, snapshot
+
+CAPACITY = 1 << 18  # cells of preds
+LARGEST_STAGED = CAPACITY // 8
+_LEAST_COST = 64  # what one batch counts for, which bounds their number too
+
+
+class Stage:
+    def __init__(self) -> None:
+        self.kind: Any = None
+        self.columns: dict[str, list[Any]] = {}
+        self.room = CAPACITY
+
+    @staticmethod
+    def kind_of(batch: Rows) -> Any:
+        """What batches must share to be joined."""
+        return batch["preds"].device, [(name, values.dtype, values.shape[-1]) for name, values in batch.items()]
+
+    def add(self, batch: Rows, kind: Any) -> None:
+        if kind != self.kind:
+            self.kind, self.columns = kind, {name: [] for name in batch}
+        for name, values in batch.items():
+            self.columns[name].append(snapshot(values))
+        self.room -= batch["preds"].numel() + _LEAST_COST
+
+    def add_alike(self, preds: Tensor, target: Tensor) -> None:
+        """Add a batch whose shapes and dtypes are those of the last one, and whose columns are last already."""
+        columns = self.columns
+        columns["preds"].append(snapshot(preds))
+        columns["target"].append(snapshot(target))
+        self.room -= preds.numel() + _LEAST_COST
+
+    def drain(self) -> Rows | None:
+        if self.room == CAPACITY:
+            return None
+        batch = {name: joined(self.columns[name], dtype).view(-1, width) for name, dtype, width in self.kind[1]}
+        self.columns, self.room = {name: [] for name in batch}, CAPACITY
+        return batch

@@ -1,0 +1,1 @@
+"""Small primitives. Only here may code differ by device."""

@@ -1,0 +1,166 @@
+"""Tensor primitives, each with a route for the host and one that never waits for an accelerator."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_evalkit.kernels.threads import in_threads, spans
+
+# Tests clear this to send CPU tensors down the accelerator's route.
+HOST_ROUTE = True
+
+_CACHED_CELLS = 1 << 18
+_LANES = 32
+
+
+def on_host(tensor: Tensor) -> bool:
+    """Whether values can be read without waiting for a device."""
+    return tensor.is_cpu and HOST_ROUTE
+
+
+def home(device: torch.device) -> torch.device:
+    """Where the tallies of a device's batches live. MPS has no float64."""
+    return torch.device("cpu") if device.type == "mps" else device
+
+
+def moved(tensor: Tensor, device: torch.device) -> Tensor:
+    """A copy from the host does not wait for the device."""
+    return tensor.to(device, non_blocking=tensor.is_cpu and device.type == "cuda")
+
+
+def constant(values: Any, like: Tensor) -> Tensor:
+    return moved(torch.tensor(values, dtype=like.dtype, device="cpu"), like.device)
+
+
+def to_numpy(tensor: Tensor) -> np.ndarray:
+    return widened(tensor).numpy(force=True) if tensor.is_floating_point() else tensor.numpy(force=True)
+
+
+def widened(scores: Tensor) -> Tensor:
+    """Scores in float32, or float64 where that would round them."""
+    if scores.dtype in (torch.float32, torch.float64):
+        return scores
+    return scores.double() if scores.element_size() > 2 else scores.float()
+
+
+def snapshot(tensor: Tensor) -> bytes | Tensor:
+    """An owned, flat copy, as cheaply as it can be had."""
+    if tensor.requires_grad:
+        tensor = tensor.detach()
+    if tensor.is_cpu and HOST_ROUTE:
+        try:
+            return tensor.numpy().tobytes()
+        except TypeError:  # a dtype that NumPy lacks
+            return tensor.contiguous().view(-1).view(torch.uint8).numpy().tobytes()
+    return tensor.clone(memory_format=torch.contiguous_format).view(-1)
+
+
+def joined(snapshots: list[Any], dtype: torch.dtype) -> Tensor:
+    if isinstance(snapshots[0], bytes):
+        return torch.frombuffer(bytearray().join(snapshots), dtype=dtype)
+    return torch.cat(snapshots)
+
+
+def surely_within(values: Tensor, low: float, high: float) -> bool:
+    """True only if every value is known to lie in the range, which NaN does not. It lets the host skip masks."""
+    if not on_host(values):
+        return False
+    if not values.numel():
+        return True
+    if not values.is_contiguous():  # aminmax would copy
+        return low <= values.amin().item() and values.amax().item() <= high
+    least, most = torch.aminmax(values)
+    return low <= least.item() and most.item() <= high
+
+
+def surely_none(flags: Tensor) -> bool:
+    return on_host(flags) and not flags.numpy().any()
+
+
+def argmax(scores: Tensor) -> tuple[Tensor, Tensor]:
+    """The largest score along the last dimension (NaN if there is one) and its lowest index, both as [rows, 1]."""
+    if not on_host(scores):
+        best, index = scores.max(-1)
+    elif scores.stride(-1) != 1 or scores.shape[-1] <= 4:
+        best, index = _argmax_of_planes(scores)
+    else:
+        rows = scores.reshape(-1, scores.shape[-1])
+        found = np.empty((len(rows), 1), np.int64)
+
+        def search(span: slice) -> None:
+            to_numpy(rows[span]).argmax(1, out=found[span, 0])
+
+        in_threads(search, spans(len(rows), _CACHED_CELLS // rows.shape[1]), rows.numel() // 4)
+        index = torch.from_numpy(found)
+        best = rows.gather(1, index)
+    return best.reshape(-1, 1), index.reshape(-1, 1)
+
+
+def _argmax_of_planes(scores: Tensor) -> tuple[Tensor, Tensor]:
+    """The index of the maximum is the number of planes before the running maximum reaches it."""
+    planes = to_numpy(scores.movedim(-1, 0))
+    best = planes[0].copy()
+    for plane in planes[1:]:
+        np.maximum(best, plane, out=best)
+    index = np.zeros(best.shape, np.min_scalar_type(len(planes)))
+    before, lower = np.ones(best.shape, bool), np.empty(best.shape, bool)
+    for plane in planes[:-1]:
+        before &= np.less(plane, best, out=lower)
+        index += before.view(np.uint8)
+    return torch.from_numpy(best), torch.from_numpy(index).long()
+
+
+def row_sums(values: Tensor) -> Tensor:
+    """Sums of [rows, columns] in a fixed order. ``sum`` picks its order by shape, so batch size would move bits."""
+    while (width := values.shape[1]) > 1:
+        halves = values[:, : width // 2] + values[:, width - width // 2 :]
+        if width % 2:
+            halves[:, 0] += values[:, width // 2]
+        values = halves
+    return values
+
+
+def unit_vectors(vectors: Tensor) -> Tensor:
+    """A zero vector stays zero. Scaling first keeps the squares of tiny or huge entries in range."""
+    largest = vectors.abs().amax(-1, keepdim=True)
+    scaled = vectors / largest.masked_fill(largest == 0, 1)
+    return scaled / torch.linalg.vector_norm(scaled, dim=-1, keepdim=True).clamp(min=1)
+
+
+def column_totals(values: Tensor) -> Tensor:
+    """Sums of [rows, columns] over the rows, as [1, columns]; int64 for bools."""
+    if values.dtype == torch.bool and on_host(values):
+        flags = values.numpy()
+        if flags.shape[1] == 1:
+            return torch.from_numpy(np.array([[np.count_nonzero(flags)]]))
+        return torch.from_numpy(flags.sum(0, dtype=np.int32, keepdims=True).astype(np.int64))
+    return values.sum(0, keepdim=True)
+
+
+def count_into(totals: Tensor, index: Tensor, weight: Tensor | None) -> None:
+    """Add each row's weight (None: 1; bool: 0 or 1) to ``totals[index]``. ``bincount`` would wait for a device."""
+    size = len(totals)
+    if weight is not None and weight.is_floating_point():
+        if size * _LANES <= len(index):  # shorter chains of additions round less
+            lanes = torch.arange(len(index), device=index.device) % _LANES
+            totals += (
+                totals.new_zeros(_LANES * size).index_add_(0, index * _LANES + lanes, weight).view(size, -1).sum(1)
+            )
+        else:
+            totals.index_add_(0, index, weight)
+    elif on_host(index) and size <= 4 * len(index):
+        index = index + 1 if weight is None else (index + 1).mul_(weight)
+        totals += torch.from_numpy(np.bincount(index.numpy(), minlength=size + 1)[1:])
+    else:
+        totals.index_add_(0, index, totals.new_ones(1).expand(len(index)) if weight is None else weight.to(totals))
+
+
+def pick(values: Tensor, chosen: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """The chosen values and their flat positions, on the host."""
+    if on_host(values):
+        positions = np.flatnonzero(chosen.numpy())
+        return to_numpy(values).take(positions), positions
+    found = chosen.flatten().nonzero()[:, 0]
+    return to_numpy(values.flatten()[found]), to_numpy(found)

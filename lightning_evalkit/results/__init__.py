@@ -1,0 +1,1 @@
+"""A Result and what it can show. Nothing here communicates."""

@@ -1,0 +1,39 @@
+"""Means and centred second moments of two variables, which merge without losing digits far from the origin."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+# Dimension 1 of a moments tensor, which is [groups, 6, columns].
+FIELDS = ("weight", "mean_x", "mean_y", "spread_x", "spread_y", "spread_xy")
+
+
+def moments_of(
+    x: Tensor, y: Tensor | None, total: Callable[[Tensor], Tensor], for_rows: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """``total`` gives each group's weighted sum of the rows; ``for_rows`` gives each row its group's value."""
+    weight = total(torch.ones_like(x[:, :1])).expand(-1, x.shape[1])
+    divisor = weight.where(weight > 0, 1)
+
+    def centred(values: Tensor) -> tuple[Tensor, Tensor]:
+        mean = total(values) / divisor
+        mean = mean + total(values - for_rows(mean)) / divisor  # so that a constant has no spread at all
+        return mean, values - for_rows(mean)
+
+    mean_x, dx = centred(x)
+    if y is None:
+        zeros = torch.zeros_like(mean_x)
+        return torch.stack([weight, mean_x, zeros, total(dx * dx), zeros, zeros], 1)
+    mean_y, dy = centred(y)
+    return torch.stack([weight, mean_x, mean_y, total(dx * dx), total(dy * dy), total(dx * dy)], 1)
+
+
+def merged_moments(first: Tensor, second: Tensor) -> Tensor:
+    """Chan, Golub and LeVeque's pairwise update."""
+    weight = first[:, :1] + second[:, :1]
+    share = second[:, :1] / weight.where(weight > 0, 1)
+    gap = second[:, 1:3] - first[:, 1:3]
+    products = torch.cat([gap * gap, gap[:, :1] * gap[:, 1:]], 1)
+    spreads = first[:, 3:] + second[:, 3:] + products * (first[:, :1] * share)
+    return torch.cat([weight, first[:, 1:3] + gap * share, spreads], 1)

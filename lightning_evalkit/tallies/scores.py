@@ -1,0 +1,153 @@
+"""Scores kept for ranking, as chunks or as a histogram.
+
+A score is kept as a *key*: its negative, so that rising keys run from the strictest cut to the loosest.
+A chunk has ``keys`` of [columns, rows], and may have ``weight`` and ``group`` of [1 or columns, rows]. It also has:
+
+* ``truth``, int8 like ``keys``: 1 for a positive, 0 for a negative, -1 for a cell that does not count; or
+* for multiclass, ``label`` and ``own`` of [1, rows]: each row's class and its key for that class.
+  NaN then stands in ``keys`` for the positives and for cells that do not count.
+"""
+
+import math
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_evalkit.config.plan import Plan
+from lightning_evalkit.config.thresholds import sigmoid
+from lightning_evalkit.inputs.batch import Rows
+from lightning_evalkit.kernels.tensors import count_into, moved, widened
+from lightning_evalkit.tallies.chunks import Chunk, Chunks, size_of
+
+_HALVES = {"bfloat16": torch.bfloat16, "float16": torch.float16}
+_HALF_VALUES = 1 << 16
+
+
+def chunk_of(rows: Rows, plan: Plan) -> Chunk:
+    score, truth, keep = rows["score"], rows["truth"], rows.get("keep")
+    if plan.task == "binary":
+        score = torch.cat([score, score], 1) if len(plan.ranked) == 2 else score
+        truth = torch.cat([~truth, truth], 1) if len(plan.ranked) == 2 else truth if plan.positive else ~truth
+    keys = torch.neg(score.T, out=score.new_empty(score.shape[::-1]))
+    if plan.task == "binary" and 1 - plan.score_label in plan.ranked:
+        keys[plan.ranked.index(1 - plan.score_label)].neg_()
+    chunk: Chunk = {
+        name: rows[name].T.clone(memory_format=torch.contiguous_format) for name in ("weight", "group") if name in rows
+    }
+    if plan.task == "multiclass":
+        if keep is not None:
+            keys.masked_fill_(~keep.T, math.nan)
+        chunk |= {"own": keys.gather(0, truth.T), "label": truth.T.int()}
+        keys.scatter_(0, truth.T, math.nan)
+    else:
+        chunk["truth"] = truth.T.clone(memory_format=torch.contiguous_format).view(torch.int8)
+        if keep is not None:
+            chunk["truth"].masked_fill_(~keep.T, -1)
+    return {"keys": keys, **chunk}
+
+
+@cache
+def bin_edges(bins: int, input_type: str) -> Tensor:
+    """The upper edge of each bin of keys. They are even in asinh of the log-odds, so both tails get many."""
+    steps = np.linspace(-1, 1, bins + 1)[1:-1]
+    edges = 1e-3 * np.sinh(24 * steps) if input_type == "scores" else 4 * np.sinh(3.5 * steps)
+    if input_type == "probs":  # the key of the other class is positive
+        edges = np.concatenate([-sigmoid(edges[::-1]), [0], sigmoid(edges)])
+    return torch.from_numpy(np.append(edges, np.inf).astype(np.float32))
+
+
+class Scores:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.chunks = Chunks()
+        # [columns, keys, negatives or positives], under "bins" or the name of a 16-bit dtype.
+        self.histograms: dict[str, Tensor] = {}
+        self._foldable = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self.chunks.nbytes + size_of(self.histograms)
+
+    def add(self, chunk: Chunk) -> None:
+        if self.plan.config.bins:
+            chunk = self._binned(chunk)
+        kind = self._histogram_for(chunk)
+        if kind in self.histograms or kind == "bins":
+            self._count(kind, chunk)
+            return
+        self.chunks.append(chunk)
+        if kind:
+            self._foldable += size_of(chunk)
+            if self._foldable > len(chunk["keys"]) * _HALF_VALUES * 16:
+                self.histograms[kind] = chunk["keys"].new_zeros(len(chunk["keys"]), _HALF_VALUES, 2, dtype=torch.int64)
+                self._foldable = 0
+                for kept in self.chunks.take():
+                    self.add(kept)
+
+    def merge(self, histograms: dict[str, Tensor], chunks: list[Chunk]) -> None:
+        for kind, counts in histograms.items():
+            known = self.histograms.get(kind)
+            self.histograms[kind] = counts.clone() if known is None else known + counts.to(known.device)
+        for chunk in chunks:
+            self.add(chunk)
+
+    def read(self) -> list[Chunk]:
+        """Everything as chunks. A histogram reads as one weighted row for each key and side that occurs."""
+        chunks = list(self.chunks.read())
+        for kind, counts in self.histograms.items():
+            counts = counts.flatten(1).cpu()
+            used = counts.any(0).nonzero()[:, 0]
+            keys = self._keys_of(kind)[used // 2].expand(len(counts), -1).contiguous()
+            truth = (used % 2).to(torch.int8).expand_as(keys).masked_fill(counts[:, used] == 0, -1)
+            chunks.append({"keys": keys, "truth": truth, "weight": counts[:, used]})
+        return chunks
+
+    def _histogram_for(self, chunk: Chunk) -> str:
+        if "group" in chunk or self.plan.ranks_whole_rows:
+            return ""
+        if self.plan.config.bins:
+            return "bins"
+        return next((name for name, dtype in _HALVES.items() if chunk["keys"].dtype == dtype), "")
+
+    def _keys_of(self, kind: str) -> Tensor:
+        if kind == "bins":
+            return bin_edges(self.plan.config.bins, self.plan.input_type)
+        return torch.arange(-_HALF_VALUES // 2, _HALF_VALUES // 2, dtype=torch.int16, device="cpu").view(_HALVES[kind])
+
+    def _slots(self, kind: str, keys: Tensor) -> Tensor:
+        if kind != "bins":
+            return keys.view(torch.int16).long().add_(_HALF_VALUES // 2)
+        edges = moved(self._keys_of(kind), keys.device)
+        return torch.bucketize(widened(keys), edges).clamp_(max=len(edges) - 1)
+
+    def _binned(self, chunk: Chunk) -> Chunk:
+        """Rows of groups stay in chunks, with the keys that the histogram would give them."""
+        if "group" not in chunk:
+            return chunk
+        edges = moved(self._keys_of("bins"), chunk["keys"].device)
+        return chunk | {
+            name: edges[self._slots("bins", chunk[name])].masked_fill_(chunk[name].isnan(), math.nan)
+            for name in chunk.keys() & {"keys", "own"}
+        }
+
+    def _count(self, kind: str, chunk: Chunk) -> None:
+        keys, weight = chunk["keys"], chunk.get("weight")
+        counts = self.histograms.get(kind)
+        if counts is None:
+            counts = keys.new_zeros(len(keys), len(self._keys_of(kind)), 2, dtype=torch.int64)
+        counts = self.histograms[kind] = moved(counts if weight is None else counts.double(), keys.device)
+
+        def add(keys: Tensor, column: Tensor | None, side: Tensor | int, counted: Tensor) -> None:
+            index = self._slots(kind, keys).mul_(2).add_(side)
+            index = index if column is None else index.add_(column, alpha=counts[0].numel())
+            amount = counted if weight is None else weight.double().where(counted, 0)
+            count_into(counts.view(-1), index.flatten(), amount.flatten())
+
+        columns = torch.arange(len(keys), device=keys.device)[:, None] if len(keys) > 1 else None
+        if "truth" in chunk:
+            add(keys, columns, chunk["truth"] > 0, chunk["truth"] >= 0)
+        else:
+            add(keys, columns, 0, ~keys.isnan())
+            add(chunk["own"], chunk["label"], 1, ~chunk["own"].isnan())

@@ -1,0 +1,127 @@
+"""Counts, sums and moments, for all the rows or for each group of them."""
+
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from lightning_evalkit.inputs.batch import Rows
+from lightning_evalkit.kernels.tensors import column_totals, count_into, moved
+from lightning_evalkit.tallies.moments import merged_moments, moments_of
+
+MOMENTS = "moments"
+
+
+@dataclass
+class Sums:
+    """Named tensors with one entry for each of the sorted ``keys``, or a single entry where there are no keys.
+
+    They are int64 until a weight or a float is added, and float64 from then on.
+    """
+
+    keys: Tensor | None = None
+    values: dict[str, Tensor] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return 1 if self.keys is None else len(self.keys)
+
+    def add(self, name: str, amount: Tensor) -> None:
+        known = self.values.get(name)
+        if known is None:
+            self.values[name] = amount
+        else:
+            self.values[name] = merged_moments(known, amount) if name == MOMENTS else known + amount
+
+    def aligned(self, keys: Tensor | None) -> "Sums":
+        """The same sums over more keys."""
+        if keys is None or self.keys is None or len(keys) == len(self.keys):
+            return Sums(keys, dict(self.values))
+        slots = torch.searchsorted(keys, self.keys)
+        grown = {
+            name: old.new_zeros(len(keys), *old.shape[1:]).index_copy_(0, slots, old)
+            for name, old in self.values.items()
+        }
+        return Sums(keys, grown)
+
+    def admit(self, keys: Tensor) -> Tensor:
+        """Make room for these keys, and give each one's slot. This waits for the device."""
+        known = keys[:0] if self.keys is None else self.keys
+        union, slots = torch.cat([known, keys]).unique(return_inverse=True)
+        self.keys, self.values = union, self.aligned(union).values
+        return slots[len(known) :]
+
+    def merge(self, other: "Sums") -> None:
+        if other.keys is not None:
+            self.admit(other.keys)
+        for name, amount in other.aligned(self.keys).values.items():
+            self.add(name, amount.clone())
+
+    def to(self, device: torch.device) -> "Sums":
+        keys = None if self.keys is None else moved(self.keys, device)
+        return Sums(keys, {name: moved(values, device) for name, values in self.values.items()})
+
+
+@dataclass
+class Adder:
+    """Adds values of some rows to ``sums``, with the rows' weights, leaving out those that do not count."""
+
+    sums: Sums
+    keep: Tensor | None
+    weight: Tensor | None
+    slots: Tensor | None
+
+    @classmethod
+    def of(cls, sums: Sums, rows: Rows, by: str | None = None) -> "Adder":
+        keep, weight = rows.get("keep"), rows.get("weight")
+        if weight is not None:
+            weight = weight.double() if keep is None else weight.double().where(keep, 0)
+        return cls(sums, keep, weight, None if by is None else sums.admit(rows[by][:, 0]))
+
+    def whole_rows(self) -> "Adder":
+        """Where cells have their own masks or weights, a row counts if any cell does, with their mean weight."""
+        keep, weight = self.keep, self.weight
+        if weight is not None and weight.shape[1] > 1:
+            cells = weight.shape[1] if keep is None else keep.expand_as(weight).sum(1, keepdim=True).clamp(min=1)
+            weight = weight.sum(1, keepdim=True) / cells
+        return replace(self, keep=keep if keep is None or keep.shape[1] == 1 else keep.any(1, True), weight=weight)
+
+    def unweighted(self) -> "Adder":
+        return replace(self, weight=None)
+
+    def total(self, name: str, values: Tensor) -> None:
+        """Sum each column of bools or numbers."""
+        self.sums.add(name, self._totals(values))
+
+    def mean_of_defined(self, name: str, values: Tensor) -> None:
+        """Sum a column that is NaN where it is undefined, and count the rows of both kinds."""
+        undefined = values.isnan()
+        self.total(name, torch.cat([values.where(~undefined, 0), ~undefined, undefined], 1))
+
+    def count(self, name: str, index: Tensor, size: int) -> None:
+        """Count the rows at each ``index``, in place, as the counts may be many more than the rows."""
+        weight = self.keep if self.weight is None else self.weight
+        totals = self.sums.values.get(name)
+        if totals is None:
+            totals = index.new_zeros(len(self.sums), size)
+        if self.weight is not None:
+            totals = totals.double()
+        self.sums.values[name] = totals
+        index = index if self.slots is None else index + self.slots[:, None] * size
+        count_into(totals.view(-1), index.flatten(), None if weight is None else weight.expand_as(index).flatten())
+
+    def moments(self, x: Tensor, y: Tensor | None = None) -> None:
+        def for_rows(values: Tensor) -> Tensor:
+            return values if self.slots is None else values[self.slots]
+
+        self.sums.add(MOMENTS, moments_of(x.double(), None if y is None else y.double(), self._totals, for_rows))
+
+    def _totals(self, values: Tensor) -> Tensor:
+        if self.weight is not None:
+            values = values * self.weight
+            values = values.where(self.weight > 0, 0)  # a row of no weight may hold NaN
+        elif self.keep is not None:
+            values = values & self.keep if values.dtype == torch.bool else values.where(self.keep, 0)
+        if self.slots is None:
+            return column_totals(values)
+        values = values if values.is_floating_point() else values.long()
+        return values.new_zeros(len(self.sums), *values.shape[1:]).index_add_(0, self.slots, values)

@@ -1,0 +1,110 @@
+"""Binary, multiclass and multilabel classification."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from lightning_evalkit.combine.agreement import Agreement
+from lightning_evalkit.combine.ranks import Ranks
+from lightning_evalkit.errors import InputError, listing
+from lightning_evalkit.formulas import counts, fairness, ranking, rowwise  # noqa: F401  (they register themselves)
+from lightning_evalkit.inputs.batch import Layout, Rows
+from lightning_evalkit.inputs.classified import Classified
+from lightning_evalkit.inputs.shapes import classification_layout
+from lightning_evalkit.inputs.values import Faults
+from lightning_evalkit.tallies.decisions import add_decisions
+from lightning_evalkit.tallies.mistakes import candidates
+from lightning_evalkit.tallies.scores import chunk_of
+from lightning_evalkit.tallies.state import Tallies
+from lightning_evalkit.tallies.sums import Adder
+from lightning_evalkit.tasks.base import Outcome, Task
+from lightning_evalkit.tasks.kept_scores import with_mistakes, with_rankings
+
+
+class Classification(Task):
+    @staticmethod
+    def default_metrics(input_type: str | None) -> list[str]:
+        return ["precision", "recall", "f1", *["auroc"] * (input_type != "labels")]
+
+    def layout(self, preds: Tensor, target: Tensor, class_dim: int | None) -> Layout:
+        return classification_layout(self.plan, preds, target, class_dim)
+
+    def check(self, batch: Rows) -> None:
+        if "groups" in self.plan.needs and "group" not in batch:
+            raise InputError("The fairness metrics compare groups. Pass group= with every batch.")
+
+    def read(self, batch: Rows, faults: Faults) -> Rows:
+        plan = self.plan
+        classified = Classified(batch, plan, faults)
+        rows = classified.rows | self.row_values(classified)
+        if "ranking" in plan.needs or plan.config.keep_mistakes:
+            rows["score"] = classified.score
+        if "calibration" in plan.needs:
+            probs = classified.probs.nan_to_num(0)
+            if classified.multiclass:
+                rows["stated"] = probs.gather(1, rows["guess"])
+            else:
+                rows["stated"] = probs if plan.positive == plan.score_label else 1 - probs
+        return rows
+
+    def add(self, rows: Rows, adder: Adder) -> None:
+        plan = self.plan
+        if "guess" in rows:
+            add_decisions(rows, adder, plan)
+        if "column_weight" in adder.sums.values:
+            adder.total("support", rows["truth"])
+        if "stated" in rows:
+            self._add_calibration(rows, adder)
+
+    def _add_calibration(self, rows: Rows, adder: Adder) -> None:
+        plan, stated, truth = self.plan, rows["stated"], rows["truth"]
+        happened = truth == rows["guess"] if plan.task == "multiclass" else truth if plan.positive else ~truth
+        weight = adder.keep if adder.weight is None else adder.weight
+        by_probability = replace(adder, weight=stated if weight is None else stated * weight)
+        specs = [spec for spec in plan.specs if "calibration" in spec.needs]
+        for bins in sorted({spec.options.get("n_bins", rowwise.CALIBRATION_BINS) for spec in specs}):
+            slots = (stated * bins).long().clamp_(0, bins - 1)
+            adder.count(f"outcomes:{bins}", torch.add(happened, slots, alpha=2), 2 * bins)
+            by_probability.count(f"stated:{bins}", slots, bins)
+
+    def keep(self, rows: Rows, tallies: Tallies) -> None:
+        if "ranking" in self.plan.needs:
+            tallies.keep_scores(chunk_of(rows, self.plan))
+        if self.plan.config.keep_mistakes:
+            tallies.keep_mistakes(candidates(rows, self.plan))
+
+    def summarise(self, tallies: Tallies, agreed: Agreement, ranks: Ranks) -> Outcome:
+        plan, outcome = self.plan, super().summarise(tallies, agreed, ranks)
+        if plan.threshold:
+            groups = outcome.groups and replace(outcome.groups, threshold=plan.threshold)
+            outcome = replace(outcome, overall=replace(outcome.overall, threshold=plan.threshold), groups=groups)
+        if "ranking" in plan.needs:
+            outcome = with_rankings(outcome, tallies, agreed, ranks, self.fitted)
+        if plan.config.keep_mistakes:
+            outcome = with_mistakes(outcome, tallies, ranks)
+        if outcome.groups:
+            outcome.overall.extras["groups"] = outcome.groups
+        return outcome
+
+    def complaint(self, kind: str) -> str:
+        plan = self.plan
+        values = range(2) if plan.task == "multilabel" else plan.given.labels
+        labels = f"{values[0]} to {values[-1]}" if isinstance(values, range) and len(values) > 2 else listing(values)
+        if kind == "probs":
+            return (
+                "preds holds {value}, which is not a probability. Set input_type to 'logits' (in a Lightning step, "
+                "return them under that key), or to 'scores' for any other scale."
+            )
+        if kind == "preds":
+            return f"preds holds {{value}}, but the labels are {labels}. If these are scores, set input_type."
+        if kind == "target":
+            return (
+                f"target holds {{value}}, but the labels are {labels}. If it should not count, set ignore_index. "
+                "If your labels differ, map them in `classes`, as in {1: cat, 2: dog}, or set task and num_classes. "
+                "If it is a score, swap the arguments: the order is (preds, target)."
+            )
+        return super().complaint(kind)
+
+
+TASK = Classification
