@@ -19,7 +19,7 @@ from lightning_evalkit.combine.ranks import Ranks
 from lightning_evalkit.combine.sampler import EvalSampler
 
 _WRAPPERS = (
-    *in_each("overrides.distributed", "DistributedSamplerWrapper"),
+    *in_each("trainer.connectors.data_connector", "DistributedSamplerWrapper"),
     *in_each("overrides.distributed", "UnrepeatedDistributedSamplerWrapper"),
 )
 _UNPADDED = (EvalSampler, *in_each("overrides.distributed", "UnrepeatedDistributedSampler"))
