@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from lightning_evalkit.kernels import tensors
+from tests.ranks import World
 
 
 def pytest_collection_modifyitems(items):
@@ -41,3 +42,8 @@ def public():
 def route(request, monkeypatch):
     """Runs a test once as the CPU does it, and once with CPU tensors on the accelerator's route."""
     monkeypatch.setattr(tensors, "HOST_ROUTE", request.param == "host")
+
+
+@pytest.fixture(scope="session")
+def world():
+    return World()
