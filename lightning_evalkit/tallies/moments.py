@@ -26,7 +26,8 @@ def moments_of(
         zeros = torch.zeros_like(mean_x)
         return torch.stack([weight, mean_x, zeros, total(dx * dx), zeros, zeros], 1)
     mean_y, dy = centred(y)
-    return torch.stack([weight, mean_x, mean_y, total(dx * dx), total(dy * dy), total(dx * dy)], 1)
+    fields = weight, mean_x, mean_y, total(dx * dx), total(dy * dy), total(dx * dy)
+    return torch.stack(torch.broadcast_tensors(*fields), 1)  # one column of y may serve all those of x
 
 
 def merged_moments(first: Tensor, second: Tensor) -> Tensor:
