@@ -169,6 +169,11 @@ class Plan:
             raise ConfigError("drops the rows, which one-vs-one and per-sample values need. Remove it.", "bins")
 
     @property
+    def task_type(self) -> Any:
+        """The Task subclass that reads the rows."""
+        return registry.task_module(self.task).TASK
+
+    @property
     def columns(self) -> int:
         """How many scores each row has."""
         return 1 if self.task == "binary" else len(self.classes)

@@ -17,7 +17,6 @@ from lightning_evalkit.inputs.staging import LARGEST_STAGED, Stage
 from lightning_evalkit.inputs.values import LARGEST
 from lightning_evalkit.kernels.tensors import home, on_host
 from lightning_evalkit.kernels.threads import spans
-from lightning_evalkit.registry import task_module
 from lightning_evalkit.tallies.state import Tallies, check_format
 from lightning_evalkit.tasks.base import Outcome, Task
 
@@ -47,7 +46,7 @@ class Evaluation:
 
     def _use(self, plan: Plan) -> None:
         self.plan, self.tallies = plan, Tallies(plan)
-        self.task: Task = task_module(plan.task).TASK(plan)
+        self.task: Task = plan.task_type(plan)
 
     def emptied(self) -> "Evaluation":
         """A new evaluation that has no rows, but knows what earlier batches settled."""
