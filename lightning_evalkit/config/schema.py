@@ -95,7 +95,8 @@ class Config(BaseModel):
         "Metric names, or mappings with `metric` and any of `name`, `average`, `at` and the metric's own options.",
         min_length=1,
     )
-    threshold: float | list[float] | Threshold | dict[str, float | str] | None = _option(
+    # Threshold comes first, as it would also pass for a float and lose its exact cut.
+    threshold: Threshold | float | list[float] | dict[str, float | str] | None = _option(
         "A number, one per label, a Result's threshold, or a rule such as {recall: 0.95}. Default: 0.5.",
         union_mode="left_to_right",
     )

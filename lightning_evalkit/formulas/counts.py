@@ -76,7 +76,7 @@ def jaccard(c: Counts) -> Ratio:
 def balanced_accuracy(c: Counts) -> Ratio:
     """The mean recall of the classes that occur."""
     support = c.tp + c.fn
-    return np.where(support > 0, c.tp / support, 0).sum(-1), (support > 0).sum(-1)
+    return np.where(support == 0, 0, c.tp / support).sum(-1), (support != 0).sum(-1)
 
 
 def _above_chance(c: Counts) -> np.ndarray:

@@ -14,6 +14,7 @@ from lightning_evalkit.errors import ConfigError, InputError
 from lightning_evalkit.metrics.evaluation import Evaluation
 from lightning_evalkit.metrics.paired import Model, paired_differences, per_row_outcomes
 from lightning_evalkit.results.intervals import (
+    FEW_ROWS,
     Interval,
     allowing_for_unseen_rows,
     check_independent,
@@ -84,10 +85,7 @@ def compare(
 def _delong(a: Model, b: Model, difference: float, z: float) -> Comparison:
     sides = [ours - theirs for ours, theirs in zip(a.placements(), b.placements(), strict=True)]
     error = math.sqrt(sum(side.var(ddof=1) / len(side) if len(side) > 1 else math.inf for side in sides))
-    if error:
-        p_value = 2 * NormalDist().cdf(-abs(difference) / error)
-    else:  # every row moved alike, which has the chance of so many coins falling the same way
-        p_value = 2.0 ** (1 - min(map(len, sides))) if difference else 1.0
+    p_value = 2 * NormalDist().cdf(-abs(difference) / error) if error else float(not difference)
     return Comparison(difference, difference - z * error, difference + z * error, p_value, "delong")
 
 
@@ -120,7 +118,13 @@ def _bootstrap(differences: np.ndarray, difference: float, level: float) -> Comp
 
 
 def _guarded(found: Comparison, spec: Spec, summary: Summary, z: float) -> Comparison:
-    """Few rows never give certainty, here as for one model."""
+    """Few rows, or rows that all moved alike, never give certainty: allow for unseen rows, as for one model."""
     reach, rows = spec.formula.bounds[1] - spec.formula.bounds[0], independent_rows(spec, summary)
-    widened = allowing_for_unseen_rows(Interval(found.low, found.high, ""), found.difference, (-reach, reach), rows, z)
-    return found._replace(low=widened.low, high=widened.high, p_value=min(max(found.p_value, 2.0 ** (1 - rows)), 1.0))
+    if rows >= FEW_ROWS and found.high > found.low:
+        return found._replace(low=max(found.low, -reach), high=min(found.high, reach))
+    wider = allowing_for_unseen_rows(Interval(found.low, found.high, ""), found.difference, (-reach, reach), rows, z)
+    if math.isfinite(reach):  # the level at which the wider limits touch zero
+        least_p = 2 * NormalDist().cdf(-math.sqrt(rows * abs(found.difference) / reach))
+    else:  # the chance that so many coins fall the same way
+        least_p = 2.0 ** (1 - rows)
+    return found._replace(low=wider.low, high=wider.high, p_value=max(found.p_value, least_p))

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from lightning_evalkit.combine.summary import Summary
+from lightning_evalkit.config.plan import Plan
 from lightning_evalkit.config.thresholds import as_number
 from lightning_evalkit.errors import NotTallied
 from lightning_evalkit.formulas.rules import cuts_of
+from lightning_evalkit.tallies.scores import bin_edges
 
 
 class Roc(NamedTuple):
@@ -51,8 +53,7 @@ class Polygon:
         table = summary.tables["classes"].columns(plan.ranked.index(label))
         steps, corners = table.steps(), np.empty((3, 2 * len(table.cuts) + 2))
         corners[:, 0], corners[:, -1] = (0, 0, -np.inf), (table.positives[0], table.negatives[0], np.inf)
-        # The corner before a cut is a negative's score, which is not kept. The next float gives the same counts.
-        corners[:, 1:-1:2] = steps.tp_above, steps.fp_above, np.nextafter(table.cuts, table.cuts.dtype.type(-np.inf))
+        corners[:, 1:-1:2] = steps.tp_above, steps.fp_above, _just_stricter(table.cuts, plan)
         corners[:, 2:-1:2] = steps.tp, steps.fp, table.cuts
         moves = np.append(True, (corners[:2, 1:] != corners[:2, :-1]).any(0))
         tp, fp, keys = corners.compress(moves, 1)
@@ -72,6 +73,14 @@ class Polygon:
         precision = _ratio(self.tp, self.tp + self.fp)
         precision[0] = 1
         return PrecisionRecall(precision, _ratio(self.tp, self.tp[-1]), torch.from_numpy(self.thresholds))
+
+
+def _just_stricter(cuts: np.ndarray, plan: Plan) -> np.ndarray:
+    """The corner before a cut is at a negative's score, which is not kept. This key gives the same counts."""
+    if not plan.config.bins:
+        return np.nextafter(cuts, cuts.dtype.type(-np.inf))
+    edges = bin_edges(plan.config.bins, plan.input_type).numpy()
+    return np.append(-np.inf, edges)[edges.searchsorted(cuts)]
 
 
 def _ratio(part: np.ndarray, whole: np.ndarray) -> Tensor:

@@ -14,7 +14,7 @@ from lightning_evalkit.kernels.threads import in_threads, spans
 from lightning_evalkit.results.notes import auroc_error_bound
 from lightning_evalkit.results.resampling import TableSampler, resampled_counts
 
-_FEWEST_FOR_A_MEAN = 30
+FEW_ROWS = 30
 _CELLS_AT_ONCE = 1 << 16
 
 
@@ -100,9 +100,9 @@ def delong_variance(table: RankTable, auroc: float) -> float:
 
 def _of_a_mean(spec: Spec, summary: Summary, mean: float, z: float) -> Interval:
     rows = summary.sum("rows")[0, 0]
-    if rows < _FEWEST_FOR_A_MEAN:
+    if rows < FEW_ROWS:
         raise NoInterval(
-            f"An interval for {spec.name}, a mean, needs {_FEWEST_FOR_A_MEAN} rows, and there are {rows:.0f}."
+            f"An interval for {spec.name}, a mean, needs {FEW_ROWS} rows, and there are {rows:.0f}."
         )
     spread = z * math.sqrt(max(summary.sum(f"squares:{spec.name}")[0, 0] / rows - mean**2, 0) / (rows - 1))
     return Interval(mean - spread, mean + spread, "normal")

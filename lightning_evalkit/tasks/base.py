@@ -77,7 +77,8 @@ class Task(ABC):
             if "keep" in rows:  # a row that does not count may hold any key
                 present = rows["keep"].any(1)
                 rows = take(rows, (present | rows["nan"][:, 0] if "nan" in rows else present).nonzero()[:, 0])
-            self.add_all(rows, Adder.of(tallies.group_sums, rows, self.subgroup))
+            if len(rows[self.subgroup]):
+                self.add_all(rows, Adder.of(tallies.group_sums, rows, self.subgroup))
 
     def add_all(self, rows: Rows, adder: Adder) -> None:
         whole = adder.whole_rows()
