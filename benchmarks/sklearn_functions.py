@@ -33,7 +33,8 @@ def _calls(rows: int) -> Iterator[tuple[str, str, tuple, dict]]:
     yield "roc_auc_score", f"{CLASSES} classes", (labels, table), {"multi_class": "ovr"}
     weighted = {"sample_weight": random.random(rows)}
     yield "f1_score", "weighted", (truth, guess), weighted
-    yield "roc_auc_score", "weighted", (truth, probs), weighted
+    for name in ("roc_auc_score", "roc_curve"):
+        yield name, "weighted", (truth, probs), weighted
 
 
 def _run(module: object, name: str, data: tuple, options: dict) -> object:

@@ -38,9 +38,9 @@ def some(random, **choices):
     return {name: pick(random, *values) for name, values in choices.items() if random.random() < 2 / 3}
 
 
-def weights(random, rows, zeros=True):
+def weights(random, rows):
     """Eighths add exactly, so that a report's text does not depend on the order of addition."""
-    drawn = random.integers(0 if zeros else 1, 5, rows)
+    drawn = random.integers(0, 5, rows)
     drawn[0] = 3
     return [None, drawn, drawn / 8]
 
@@ -82,9 +82,7 @@ def ranking_call(random, name):
     elif kind == "multiclass":
         truth = np.append(alphabet[:2], random.choice(alphabet[:3], rows))
         score = scores(random, len(truth)) if name == "roc_curve" else random.dirichlet([1] * 3, 6)[truth.argsort() % 6]
-    # Older releases keep the thresholds of rows of no weight.
-    given = weights(random, len(truth), zeros=VERSION >= (1, 7))
-    shared = {"sample_weight": [*given, random.choice([0.1, 0.3], len(truth))]}
+    shared = {"sample_weight": [*weights(random, len(truth)), random.choice([0.1, 0.3], len(truth))]}
     if name == "roc_curve":
         return (truth, score), some(random, pos_label=alphabet[:3], drop_intermediate=[True, False], **shared)
     shared["average"] = ["micro", "macro", "weighted", "samples", None]
@@ -146,7 +144,7 @@ def assert_same(found, expected):
     else:
         if isinstance(expected, np.ndarray):
             # Older releases give thresholds in float32 for float32 scores.
-            dtype = np.float64 if expected.dtype == np.float32 and VERSION < (1, 8) else expected.dtype
+            dtype = np.float64 if expected.dtype == np.float32 and VERSION < (1, 9) else expected.dtype
             assert (found.shape, found.dtype) == (expected.shape, dtype)
         else:
             assert type(found) is float
@@ -248,6 +246,7 @@ def test_sparse_nullable_and_mixed_labels():
     check("classification_report", truth, guess)
     check("accuracy_score", truth, guess)
     check("confusion_matrix", pd.Series([0, 1, 2], dtype="Int64"), pd.Series([True, False, True], dtype="boolean"))
+    check("roc_auc_score", pd.DataFrame(np.eye(3)).convert_dtypes(), np.tri(3), average=None)
     check("confusion_matrix", pd.Series(["a", "b"], dtype="string"), np.array(["a", "a"], object))
     check("classification_report", [0, 1, 1], [0.0, 1.0, 2.0], zero_division=0)
     check("classification_report", [False, True, True], [0, 1, 0])
@@ -256,6 +255,7 @@ def test_sparse_nullable_and_mixed_labels():
 
 
 LABELS, SCORES, MATRIX = [0, 1, 1], [0.2, 0.4, 0.9], np.eye(3)
+REFUSED_LATELY = pytest.mark.skipif(VERSION < (1, 9), reason="older releases of scikit-learn accept this")
 
 
 @pytest.mark.parametrize(
@@ -263,7 +263,7 @@ LABELS, SCORES, MATRIX = [0, 1, 1], [0.2, 0.4, 0.9], np.eye(3)
     [
         ("accuracy_score", (LABELS, SCORES), {}),
         ("accuracy_score", (LABELS, [1]), {}),
-        ("accuracy_score", (LABELS, ["0", "1", "1"]), {}),
+        pytest.param("accuracy_score", (LABELS, ["0", "1", "1"]), {}, marks=REFUSED_LATELY),
         ("accuracy_score", (LABELS, MATRIX), {}),
         ("accuracy_score", (LABELS, [0, 1, np.nan]), {}),
         ("accuracy_score", (LABELS, [0, 1, np.inf]), {}),

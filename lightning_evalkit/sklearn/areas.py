@@ -139,7 +139,7 @@ def _by_label(
     return values, positives if average == "weighted" else None
 
 
-def _by_pair(places: np.ndarray, scores: np.ndarray, average: str) -> tuple[np.ndarray, np.ndarray | None]:
+def _by_pair(places: np.ndarray, scores: np.ndarray, average: str | None) -> tuple[np.ndarray, np.ndarray | None]:
     """The AUROC of each class against each other one that occurs, and the rows of the two."""
     members = {place: scores.compress(places == place, 0).T for place in np.bincount(places).nonzero()[0].tolist()}
     if len(members) < 2:

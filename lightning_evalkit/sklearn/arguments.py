@@ -28,6 +28,10 @@ def as_array(values: Any, name: str) -> np.ndarray:
         array = np.asarray(_on_host(values))
     except ValueError:
         raise InputError(f"The rows of {name} differ in length. Encode sets of labels as a 0/1 matrix.") from None
+    if array.dtype == object and hasattr(values, "iloc") and array.ndim == 2:
+        # A pandas frame of nullable or mixed numbers converts to objects.
+        numeric = all(dtype.kind in "biuf" for dtype in values.dtypes)
+        array = values.astype(np.float64).to_numpy() if numeric else array
     if not array.ndim:
         raise InputError(f"{name} must be a list, a dense array, a column or a tensor, not {values!r:.80}.")
     if not array.size:

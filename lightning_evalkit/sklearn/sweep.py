@@ -37,20 +37,21 @@ def counted_table(truth: np.ndarray, scores: np.ndarray) -> RankTable:
 def counted_points(truth: np.ndarray, scores: np.ndarray, corners_only: bool) -> Points:
     """The counts at every distinct score, or only where the curve changes its step."""
     scores, hits = _falling(scores, truth)
-    tp, moves = hits.astype(_count_dtype(hits)), scores[1:] != scores[:-1]
-    tp.cumsum(out=tp, dtype=tp.dtype)
-    if corners_only and moves.all():  # every step is one row, so the curve turns where the class changes
-        ends = _with_ends(hits[1:-1] != hits[2:], len(hits))
-    else:
-        ends = np.append(moves, True).nonzero()[0]
-        ends = ends[_corners(ends, tp.take(ends))] if corners_only else ends
-    tp, thresholds = tp.take(ends), scores.take(ends)
-    ends += 1
-    ends -= tp
-    return ends, tp, thresholds
+    last, dtype = np.append(scores[1:] != scores[:-1], True), _count_dtype(hits)
+    size, filled, found = np.count_nonzero(last), 0, 0
+    fp, tp = np.empty(size, dtype), np.empty(size, dtype)
+    for span in spans(len(scores), BLOCK):
+        running = hits[span].cumsum(dtype=dtype) + dtype(found)
+        ends = last[span].nonzero()[0]
+        out = slice(filled, filled + len(ends))
+        tp[out], scores[out] = running.take(ends), scores[span].take(ends)
+        fp[out] = ends + (span.start + 1) - tp[out]
+        filled, found = out.stop, running[-1]
+    points = fp, tp, scores[:size]
+    return _corners(points) if corners_only else points
 
 
-def _count_dtype(rows: np.ndarray) -> type:
+def _count_dtype(rows: np.ndarray) -> type[np.signedinteger]:
     """At this speed, touching fresh memory is much of the cost."""
     return np.int32 if len(rows) < 2**31 else np.int64
 
@@ -65,7 +66,7 @@ def _falling(scores: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndar
     magnitude = ~bits.dtype.type(1)
     for span in spans(len(bits), BLOCK):  # scores of 0 or more fill it from the front, the others from the back
         block, below = bits[span] << 1 | ~truth[span], scores[span] < 0
-        if count := np.count_nonzero(below):
+        if count := int(np.count_nonzero(below)):
             packed[end - count : end], block = block.compress(below), block.compress(~below)
         np.bitwise_xor(block, magnitude, out=packed[split : split + len(block)])  # the largest first
         split, end = split + len(block), end - count
@@ -93,18 +94,21 @@ def weighed_points(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray, c
         order %= len(order)
     weights, ends = weights.take(order).astype(np.float64, copy=False), last.nonzero()[0]
     gains = weights * truth.take(order)
-    fp, tp = (weights - gains).cumsum().take(ends), gains.cumsum().take(ends)
-    kept = _corners(fp, tp) if corners_only else slice(None)
-    return fp[kept], tp[kept], scores.take(ends[kept])
+    points = (weights - gains).cumsum().take(ends), gains.cumsum().take(ends), scores.take(ends)
+    return _corners(points) if corners_only else points
 
 
-def _corners(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The points whose step in differs from their step out."""
-    across, up = np.diff(first), np.diff(second)
-    return _with_ends((across[1:] != across[:-1]) | (up[1:] != up[:-1]), len(first))
-
-
-def _with_ends(inner: np.ndarray, points: int) -> np.ndarray:
-    kept = np.ones(points, bool)
-    kept[1:-1] = inner
-    return kept.nonzero()[0]
+def _corners(points: Points) -> Points:
+    """The two ends, and the points whose step in differs from their step out. It moves them up in place."""
+    fp, tp, thresholds = points
+    kept = np.ones(len(fp), bool)
+    for span in spans(len(fp) - 2, BLOCK):
+        across, up = (np.diff(counts[span.start : span.stop + 2]) for counts in (fp, tp))
+        kept[1:][span] = (across[1:] != across[:-1]) | (up[1:] != up[:-1])
+    filled = 0
+    for span in spans(len(fp), BLOCK):
+        chosen = kept[span].nonzero()[0]
+        for values in points:
+            values[filled : filled + len(chosen)] = values[span].take(chosen)
+        filled += len(chosen)
+    return fp[:filled], tp[:filled], thresholds[:filled]
