@@ -1,9 +1,10 @@
 """How much worse a torch model does when one of its inputs is shuffled."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, product
+from itertools import chain
 from typing import Any, Unpack
 
 import torch
@@ -95,18 +96,20 @@ def permutation_importance(
         if (baseline := intact[spec.name]).numel() != 1:
             raise ConfigError(f"{spec.name} has {baseline.numel()} values. Give it an average.", "metric")
         values = torch.empty(len(names), repeats, dtype=torch.float64, device="cpu")
-        generator = torch.Generator()
-        for repeat, index in progress("importance", product(range(repeats), range(len(names))), values.numel()):
-            if index == 0:  # the inputs share each shuffle, so that their differences owe less to luck
-                shuffle = torch.randperm(len(inputs), generator=generator.manual_seed(seed * repeats + repeat))
+        generator = torch.Generator().manual_seed(seed)
+        # The inputs share the shuffles, so that their differences owe less to luck.
+        counts = torch.cat([_counts(target, extras, config.ignore_index) for _, _, target, extras in batches])
+        shuffles = [_shuffle(counts, generator) for _ in range(repeats)]
+        for index in progress("importance", range(len(names))):
             column = inputs.select(dim, index)
             original = column.clone()
-            column.copy_(original[shuffle])
-            shuffled = evaluated()
+            for repeat, shuffle in enumerate(shuffles):
+                column.copy_(original.index_select(0, shuffle))
+                shuffled = evaluated()
+                values[index, repeat] = value = shuffled[spec.name].item()
+                if math.isnan(value) and not baseline.isnan():
+                    shuffled.warn(f"With {names[index]} shuffled: ")
             column.copy_(original)
-            values[index, repeat] = shuffled[spec.name]
-            if values[index, repeat].isnan() and not baseline.isnan():
-                shuffled.warn(f"With {names[index]} shuffled: ")
     return Importance(baseline.item(), baseline - values if spec.formula.higher_is_better else values - baseline, names)
 
 
@@ -142,6 +145,23 @@ def _read(loader: Iterable[Any], max_memory: int) -> tuple[Tensor, list[tuple[sl
     if rows < 2:
         raise InputError(f"The loader gave {rows} rows, and shuffling needs two or more. Was it used up already?")
     return torch.cat(parts), batches
+
+
+def _counts(target: Tensor, extras: dict[str, Any] | None, ignore_index: int | None) -> Tensor:
+    """Whether any part of each sample enters the metric."""
+    counts = torch.ones(len(target), dtype=torch.bool, device="cpu")
+    flags = [(extras or {}).get("mask"), (extras or {}).get("sample_weight")]
+    for flag in [*flags, None if ignore_index is None else target.cpu().double() != ignore_index]:
+        if flag is not None and len(target):
+            counts &= as_tensor(flag, "mask").reshape(len(target), -1).bool().any(1).cpu()
+    return counts
+
+
+def _shuffle(counts: Tensor, generator: torch.Generator) -> Tensor:
+    """Rows that do not count may hold anything, so they stay where they are."""
+    order, moving = torch.arange(len(counts), device="cpu"), counts.nonzero()[:, 0]
+    order[moving] = moving[torch.randperm(len(moving), generator=generator, device="cpu")]
+    return order
 
 
 @contextmanager

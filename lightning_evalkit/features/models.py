@@ -48,9 +48,14 @@ def model(
     """The cross-validated score of a model of each column alone."""
     splits, trees, classes = _sklearn("model_selection"), _sklearn("tree"), is_classes(target)
     if estimator is None:
-        table = _for_trees(table, target)[0]
+        table, scaled = _for_trees(table, target)
         tree = trees.DecisionTreeClassifier if classes else trees.DecisionTreeRegressor
         estimator = tree(max_depth=4, random_state=seed)
+        if scoring is None:
+            target = scaled
+        elif not classes:  # a score may be in the target's units
+            scaler = _sklearn("preprocessing").StandardScaler()
+            estimator = _sklearn("compose").TransformedTargetRegressor(estimator, transformer=scaler)
     if isinstance(cv, int):  # tables are often sorted, so shuffle
         cv = (splits.StratifiedKFold if classes else splits.KFold)(cv, shuffle=True, random_state=seed)
     folds = list(splits.check_cv(cv).split(table, target))

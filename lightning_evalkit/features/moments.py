@@ -75,19 +75,48 @@ def apply_formula(name: str, moments: np.ndarray) -> tuple[np.ndarray, list[str]
     return values, [f"{name} is NaN for column {columns}: it needs {SCORES[name].requirement}."]
 
 
-def _score(name: str, table: Tensor, target: np.ndarray | None = None) -> Tensor:
+def _blocks(table: Tensor, least_rows: int = 64) -> list[slice]:
+    """A block should fit the cache, yet outweigh the sums that it is added to."""
+    return spans(len(table), max((_HOST_BLOCK if on_host(table) else _DEVICE_BLOCK) // table.shape[1], least_rows))
+
+
+def _tallied(table: Tensor, classes: Tensor | None = None) -> Tensor:
+    sums = Sums(None if classes is None else torch.arange(int(classes.max()) + 1))
+    for span in _blocks(table, max(64, 8 * len(sums))):
+        Adder(sums, None, None, None if classes is None else classes[span]).moments(table[span])
+    return sums.values[MOMENTS]
+
+
+def _class_means(table: Tensor, classes: Tensor) -> Tensor:
+    """The tally without its spreads, which chi2 does not read and which take most of the time."""
+    sizes = classes.bincount()[:, None]
+    moments = table.new_zeros(len(sizes), len(FIELDS), table.shape[1], dtype=torch.float64)
+    totals = moments[:, 0].clone()
+    for span in _blocks(table):
+        totals.index_add_(0, classes[span], table[span].double())
+    moments[:, FIELDS.index("weight")], moments[:, FIELDS.index("mean_x")] = sizes, totals / sizes
+    return moments
+
+
+def _joint_moments(table: Tensor, y: Tensor) -> Tensor:
+    """The tally in a third of its passes. With every row at hand, a typical value can stand in for the mean."""
+    rows, sample = len(table), slice(None, None, len(table) // 16 + 1)
+    near_x, near_y = table[sample].double().median(0).values, y[sample].median()
+    dy = y - near_y
+    factors, sums = torch.stack([torch.ones_like(dy), dy]), near_x.new_zeros(3, table.shape[1])
+    for span in _blocks(table):
+        dx = table[span].double() - near_x
+        sums[:2].addmm_(factors[:, span], dx)
+        sums[2:].addmm_(factors[:1, span], dx.mul_(dx))
+    (sum_x, sum_xy, sum_xx), (sum_y, sum_yy) = sums, factors @ dy
+    gap_x, gap_y = sum_x / rows, sum_y / rows
+    spreads = sum_xx - gap_x * sum_x, sum_yy - gap_y * sum_y, sum_xy - gap_x * sum_y
+    return torch.stack(torch.broadcast_tensors(y.new_tensor(rows), near_x + gap_x, near_y + gap_y, *spreads))[None]
+
+
+def _score(name: str, tally: Callable[..., Tensor], table: Tensor, *target: np.ndarray) -> Tensor:
     table = table.to(home(table.device))
-    y = None if target is None else torch.from_numpy(target).to(table.device)
-    classes = int(target.max()) + 1 if target is not None and SCORES[name].by_class else 0
-    sums = Sums(torch.arange(classes) if classes else None)
-    # A block should fit the cache, yet outweigh the moments that it is merged into.
-    step = max((_HOST_BLOCK if on_host(table) else _DEVICE_BLOCK) // table.shape[1], 64, 8 * classes)
-    for span in spans(len(table), step):
-        if y is not None and classes:
-            Adder(sums, None, None, y[span]).moments(table[span])
-        else:
-            Adder(sums, None, None, None).moments(table[span], None if y is None else y[span, None])
-    moments = to_numpy(sums.values[MOMENTS])
+    moments = to_numpy(tally(table, *(torch.from_numpy(y).to(table.device) for y in target)))
     if not np.isfinite(moments).all():  # a bad value shows here, which saves a pass over a good table
         check_finite(to_numpy(table))
     values, notes = apply_formula(name, moments)
@@ -102,20 +131,20 @@ def variance(X: Any, y: Any = None) -> Tensor:
     >>> variance([[0, 5], [2, 5]]).tolist()
     [1.0, 0.0]
     """
-    return _score("variance", as_table(X))
+    return _score("variance", _tallied, as_table(X))
 
 
 def pearson(X: Any, y: Any, *, absolute: bool = False) -> Tensor:
     """Pearson's correlation of each column with ``y``. For ``SelectKBest`` you will want it ``absolute``."""
     table = as_table(X)
-    scores = _score("pearson", table, as_numbers(y, len(table)))
+    scores = _score("pearson", _joint_moments, table, as_numbers(y, len(table)))
     return scores.abs() if absolute else scores
 
 
 def anova_f(X: Any, y: Any) -> Tensor:
     """The one-way ANOVA F of each column across the classes in ``y``."""
     table = as_table(X)
-    return _score("anova_f", table, as_classes(y, len(table)))
+    return _score("anova_f", _tallied, table, as_classes(y, len(table)))
 
 
 def chi2(X: Any, y: Any) -> Tensor:
@@ -123,4 +152,4 @@ def chi2(X: Any, y: Any) -> Tensor:
     table = as_table(X)
     if (least := table.min().item()) < 0:
         raise InputError(NEGATIVE.format(value=f"{least:.7g}"))
-    return _score("chi2", table, as_classes(y, len(table)))
+    return _score("chi2", _class_means, table, as_classes(y, len(table)))
