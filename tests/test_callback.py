@@ -356,3 +356,19 @@ def test_plots_reach_mlflow_offline(tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
     fit_with_plots(pl.loggers.MLFlowLogger(tracking_uri=(tmp_path / "mlruns").as_uri()))
     assert len(list(tmp_path.glob("mlruns/*/*/artifacts/plots/*roc-step*.png"))) == 4
+
+
+def test_self_log_on_each_step():
+    class Logs(Linear):
+        def training_step(self, batch):
+            self.f1(batch["logits"], batch["target"])
+            self.log("f1", self.f1, on_step=True, on_epoch=True)
+            return super().training_step(batch)
+
+    runner = trainer()
+    runner.fit(Logs(), loader(ROWS, 25))
+    last_batch = {name: values[25:] for name, values in ROWS.items()}
+    assert (logged(runner)["f1_step"], logged(runner)["f1_epoch"]) == (
+        reference(last_batch)["val/f1"],
+        reference(ROWS)["val/f1"],
+    )

@@ -151,3 +151,15 @@ def under_fabric(rank):
 
 def test_fabric(world):
     assert world.run(3, under_fabric) == [ek.evaluate(PROBS, TARGET).to_dict()] * 3
+
+
+def synced_by_hand(rank):
+    metric = ek.Recall(sync_on_compute=False)
+    metric.update([rank], [1])
+    with metric.sync_context():
+        together = metric.compute()
+    return together, metric.compute()
+
+
+def test_a_manual_sync_makes_compute_collective(world):
+    assert world.run(2, synced_by_hand) == [(0.5, 0), (0.5, 1)]

@@ -126,7 +126,7 @@ def hamming_distance(s: Summary) -> Ratio:
     return total - right, total
 
 
-@register("accuracy", on="summary", needs=["decisions", "whole_rows"], aliases=["exact_match"], proportion=True)
+@register("accuracy", on="summary", needs=["decisions", "whole_rows"], proportion=True)
 def accuracy(s: Summary) -> Ratio:
     """The share of right rows. A multilabel row is right if all its labels are."""
     return (s.sum("exact")[:, 0], s.sum("weight")[:, 0]) if s.plan.task == "multilabel" else hamming_accuracy(s)

@@ -101,9 +101,7 @@ def delong_variance(table: RankTable, auroc: float) -> float:
 def _of_a_mean(spec: Spec, summary: Summary, mean: float, z: float) -> Interval:
     rows = summary.sum("rows")[0, 0]
     if rows < FEW_ROWS:
-        raise NoInterval(
-            f"An interval for {spec.name}, a mean, needs {FEW_ROWS} rows, and there are {rows:.0f}."
-        )
+        raise NoInterval(f"An interval for {spec.name}, a mean, needs {FEW_ROWS} rows, and there are {rows:.0f}.")
     spread = z * math.sqrt(max(summary.sum(f"squares:{spec.name}")[0, 0] / rows - mean**2, 0) / (rows - 1))
     return Interval(mean - spread, mean + spread, "normal")
 

@@ -166,15 +166,16 @@ def _det(ax: Axes, result: Result, labels: list[int]) -> str:
 def _threshold(ax: Axes, result: Result, labels: list[int]) -> str:
     plan, threshold = result.plan, result.summary.threshold
     polygons = [Polygon.of(result.summary, label) for label in labels]
-    known = np.concatenate([polygon.thresholds[np.isfinite(polygon.thresholds)] for polygon in polygons])
-    low, high = (known.min(), known.max()) if plan.input_type == "scores" and known.size else (0, 1)
-    grid = np.linspace(low, high, 401)
+    # The table knows the counts at the positives' scores. Between two, it knows only how many negatives there are.
+    known = np.concatenate([polygon.thresholds[1:][np.diff(polygon.tp) > 0] for polygon in polygons])
+    known = known[np.isfinite(known)]
+    grid = np.linspace(known.min(), known.max(), 401) if known.size else np.zeros(1)
     totals = np.zeros((4, len(grid)))
     for label, polygon in zip(labels, polygons, strict=True):
-        order = slice(None, None, 1 if plan.task == "binary" and label != plan.score_label else -1)
-        # Between two positives' scores the table knows only the ends, so the negatives are interpolated.
-        cuts = polygon.thresholds[order].clip(grid[0], grid[-1])
-        totals += [np.interp(grid, cuts, counts[order]) for counts in _counts(polygon).arrays()]
+        sign = 1 if plan.task == "binary" and label != plan.score_label else -1
+        cuts, at = sign * polygon.thresholds.clip(grid[0], grid[-1]), sign * grid
+        tp, fp = polygon.tp[(sign * polygon.thresholds).searchsorted(at, "right") - 1], np.interp(at, cuts, polygon.fp)
+        totals[:, 1:-1] += np.stack([tp, fp, polygon.tp[-1] - tp, polygon.fp[-1] - fp])[:, 1:-1]
     for formula in (formulas.precision, formulas.recall, formulas.f1, formulas.specificity):
         ax.plot(grid, _rate(formula, Counts(*totals)), label=formula.__name__)
     if threshold and (len(threshold.cuts) == 1 or len(labels) == 1):
