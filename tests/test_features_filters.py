@@ -60,7 +60,8 @@ def test_moment_scores_match_scikit_learn(block, monkeypatch, route):
 
 
 @pytest.mark.parametrize("name", sorted(set(NAMES) - {"chi2"}))
-def test_distance_from_the_origin_changes_nothing(name):
+def test_distance_from_the_origin_changes_nothing(name, monkeypatch):
+    monkeypatch.setattr(moments, "_HOST_BLOCK", 1)
     X, _, classes = table()
     X, score = (X * 1000).round(), getattr(features, name)
     assert_allclose(score(X + 1e10, classes), score(X, classes), 1e-5)
@@ -178,7 +179,9 @@ def test_select_k_best_takes_each_filter(score):
     assert reference.SelectKBest(score, k=1).fit(X, classes).get_support(indices=True).tolist() == [1]
 
 
-def test_a_constant_column_is_zero_or_said_to_be_undefined():
+@pytest.mark.parametrize("block", [1, 1 << 17])
+def test_a_constant_column_is_zero_or_said_to_be_undefined(block, monkeypatch):
+    monkeypatch.setattr(moments, "_HOST_BLOCK", block)
     X, _, classes = table()
     X[:, 2], X[:, 3] = 0.1, 0
     for name in ("variance", "mutual_info", "mic", "distance_correlation"):

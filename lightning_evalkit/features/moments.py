@@ -2,17 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.sparse import csc_array
 from torch import Tensor
 
 from lightning_evalkit.errors import InputError, listing, warn
 from lightning_evalkit.features.inputs import as_classes, as_numbers, as_table, check_finite
 from lightning_evalkit.kernels.tensors import home, on_host, to_numpy
 from lightning_evalkit.kernels.threads import spans
-from lightning_evalkit.tallies.moments import FIELDS
+from lightning_evalkit.tallies.moments import FIELDS, merged_moments, moments_of
 from lightning_evalkit.tallies.sums import MOMENTS, Adder, Sums
 
 NEGATIVE = "chi2 needs counts or frequencies, but the features hold {value}. For signed values use anova_f."
@@ -80,26 +82,46 @@ def _blocks(table: Tensor, least_rows: int = 64) -> list[slice]:
     return spans(len(table), max((_HOST_BLOCK if on_host(table) else _DEVICE_BLOCK) // table.shape[1], least_rows))
 
 
-def _tallied(table: Tensor, classes: Tensor | None = None) -> Tensor:
-    sums = Sums(None if classes is None else torch.arange(int(classes.max()) + 1))
-    for span in _blocks(table, max(64, 8 * len(sums))):
-        Adder(sums, None, None, None if classes is None else classes[span]).moments(table[span])
-    return sums.values[MOMENTS]
+def _by_class(classes: Tensor, count: int) -> Callable[[Tensor], Tensor]:
+    """Totals for each class. On a busy host ``index_add_`` is a hundred times slower, as its threads wait in turn."""
+    if not on_host(classes):
+        return lambda values: values.new_zeros(count, values.shape[1]).index_add_(0, classes, values)
+    rows = len(classes)
+    members = csc_array((np.ones(rows), classes.numpy(), np.arange(rows + 1)), shape=(count, rows))
+    return lambda values: torch.from_numpy(members @ values.numpy())
+
+
+def _moments(table: Tensor, y: Tensor | None = None) -> Tensor:
+    adder = Adder(Sums(), None, None, None)
+    for span in _blocks(table):
+        adder.moments(table[span], None if y is None else y[span, None])
+    return adder.sums.values[MOMENTS]
+
+
+def _class_moments(table: Tensor, classes: Tensor) -> Tensor:
+    count = int(classes.max()) + 1
+
+    def of_block(span: slice) -> Tensor:
+        slots = classes[span]
+        return moments_of(table[span].double(), None, _by_class(slots, count), lambda each: each.index_select(0, slots))
+
+    return reduce(merged_moments, map(of_block, _blocks(table, max(64, 8 * count))))
 
 
 def _class_means(table: Tensor, classes: Tensor) -> Tensor:
     """The tally without its spreads, which chi2 does not read and which take most of the time."""
     sizes = classes.bincount()[:, None]
+    blocks = _blocks(table, max(64, 8 * len(sizes)))
+    totals = sum(_by_class(classes[span], len(sizes))(table[span].double()) for span in blocks)
     moments = table.new_zeros(len(sizes), len(FIELDS), table.shape[1], dtype=torch.float64)
-    totals = moments[:, 0].clone()
-    for span in _blocks(table):
-        totals.index_add_(0, classes[span], table[span].double())
     moments[:, FIELDS.index("weight")], moments[:, FIELDS.index("mean_x")] = sizes, totals / sizes
     return moments
 
 
 def _joint_moments(table: Tensor, y: Tensor) -> Tensor:
     """The tally in a third of its passes. With every row at hand, a typical value can stand in for the mean."""
+    if table.numel() <= _HOST_BLOCK // 8:  # too few cells to repay the extra steps
+        return _moments(table, y)
     rows, sample = len(table), slice(None, None, len(table) // 16 + 1)
     near_x, near_y = table[sample].double().median(0).values, y[sample].median()
     dy = y - near_y
@@ -131,7 +153,7 @@ def variance(X: Any, y: Any = None) -> Tensor:
     >>> variance([[0, 5], [2, 5]]).tolist()
     [1.0, 0.0]
     """
-    return _score("variance", _tallied, as_table(X))
+    return _score("variance", _moments, as_table(X))
 
 
 def pearson(X: Any, y: Any, *, absolute: bool = False) -> Tensor:
@@ -144,7 +166,7 @@ def pearson(X: Any, y: Any, *, absolute: bool = False) -> Tensor:
 def anova_f(X: Any, y: Any) -> Tensor:
     """The one-way ANOVA F of each column across the classes in ``y``."""
     table = as_table(X)
-    return _score("anova_f", _tallied, table, as_classes(y, len(table)))
+    return _score("anova_f", _class_moments, table, as_classes(y, len(table)))
 
 
 def chi2(X: Any, y: Any) -> Tensor:
