@@ -48,6 +48,7 @@ def _numbers(value: object) -> np.ndarray:
 def measure(case: Case) -> dict[str, str]:
     """Medians of at least three runs, and up to 21 of a short one, with the contenders taking turns."""
     runs, times, values = {}, {}, {}
+    gc.freeze()  # or each collection would walk every imported module, and empty the caches
     everything = {"ours": case.ours, "floor": case.floor, "baseline": case.baseline, **case.peers}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

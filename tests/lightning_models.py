@@ -3,8 +3,9 @@
 import lightning.pytorch
 import pytorch_lightning as pl
 import torch
-from sklearn import metrics as sk
 from torch.utils.data import DataLoader, StackDataset
+
+from tests import scikit as sk
 
 
 class EchoSteps:

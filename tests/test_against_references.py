@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 from scipy.special import expit, softmax
-from sklearn import metrics as sk
 from torchmetrics.functional import classification as tm
 
 import lightning_evalkit as ek
+from tests import scikit as sk
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 SEEDS = range(12)

@@ -13,9 +13,9 @@ from pytest import approx
 from pytorch_lightning.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
 from pytorch_lightning.loggers import CSVLogger
 from pytorch_lightning.utilities import CombinedLoader
-from sklearn import metrics as sk
 
 import lightning_evalkit as ek
+from tests import scikit as sk
 from tests.lightning_models import Echo, UnifiedEcho, loader, reference, rows_of, trainer
 
 ROWS, OTHER = rows_of(50), rows_of(37, seed=1)
@@ -261,19 +261,21 @@ def test_neither_the_sanity_check_nor_test_fits_a_rule():
 
 
 @pytest.mark.parametrize("hook", ["on_train_batch_end", "on_validation_batch_end", "on_validation_end"])
-def test_validation_is_whole_after_a_mid_epoch_resume(hook):
+@pytest.mark.parametrize("interval", [4, 1.0])
+def test_validation_is_whole_after_a_mid_epoch_resume(hook, interval, recwarn):
     def save(runner, *_, **__):
         calls.append(hook)
         if len(calls) == (1 if hook == "on_validation_end" else 2):
             runner.save_checkpoint("midway.ckpt")
 
-    calls, counts, options = [], [], {"val_check_interval": 4, "num_sanity_val_steps": 0}
+    calls, counts, options = [], [], {"val_check_interval": interval, "max_epochs": 2, "num_sanity_val_steps": 0}
     trainer(LambdaCallback(**{hook: save}), **options).fit(Echo(), loader(rows_of(64)), loader(ROWS))
     callback = ek.EvalCallback(stages=["train", "val"])
     counter = LambdaCallback(on_validation_end=lambda *_: counts.append(callback.results["val"].count))
-    with pytest.warns(ek.EvalWarning, match="train: this epoch was resumed"):
-        trainer(callback, counter, **options).fit(Echo(), loader(rows_of(64)), loader(ROWS), ckpt_path="midway.ckpt")
+    trainer(callback, counter, **options).fit(Echo(), loader(rows_of(64)), loader(ROWS), ckpt_path="midway.ckpt")
     assert set(counts) == {50}
+    if interval == 4:
+        assert "train: this epoch was resumed" in str(recwarn.pop(ek.EvalWarning).message)
 
 
 @PACKAGES

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn import metrics as sk
 
 import lightning_evalkit as ek
+from tests import scikit as sk
 
 THREE = {"task": "multiclass", "num_classes": 3}
 PROBS, TARGET = torch.tensor([0.125, 0.75, 0.25, 0.875, 0.625, 0.375]), torch.tensor([0, 1, 1, 1, 0, 0])

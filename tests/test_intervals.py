@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from scipy import stats
-from sklearn import metrics as sk
 
 import lightning_evalkit as ek
+from tests import scikit as sk
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning_evalkit.EvalWarning")
 TRIALS = 200

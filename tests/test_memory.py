@@ -5,10 +5,10 @@ import sys
 
 import pytest
 import torch
-from sklearn import metrics as sk
 from torch.utils._pytree import tree_leaves
 
 import lightning_evalkit as ek
+from tests import scikit as sk
 from tests.catalog import SETUPS, observed
 
 

@@ -75,11 +75,11 @@ def test_forward_costs_the_same_however_long_the_history():
 def test_update_and_forward_inside_a_compiled_function():
     metric = ek.Recall()
 
-    @torch.compile(backend="eager")
     def step(probs):
         metric.update(probs * 1, TARGET)
         return metric(probs * 0, TARGET) + 1
 
+    step = torch.compile(step, backend="eager")
     assert [step(PROBS).item() for _ in range(3)] == [1] * 3
     assert metric.compute() == 1 / 3
 

@@ -5,10 +5,10 @@ import pytest
 import torch
 from pytest import approx
 from scipy import stats
-from sklearn import metrics as sk
 
 import lightning_evalkit as ek
 from lightning_evalkit.tasks import silhouette
+from tests import scikit as sk
 
 
 @pytest.mark.parametrize("outputs", [1, 3])

@@ -5,11 +5,11 @@ import io
 import numpy as np
 import pytest
 import torch
-from sklearn import metrics as sk
 
 import lightning_evalkit as ek
 from benchmarks.data import binary, multiclass
 from lightning_evalkit.results.plots import KINDS
+from tests import scikit as sk
 
 NAMES = ["<b>", r"$\frac$", "_a/b"]
 METRICS = ["auroc", "f1", "ece", "confusion_matrix"]

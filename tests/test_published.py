@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from sklearn import metrics as sk
 
 import lightning_evalkit as ek
+from tests import scikit as sk
 
 Z = 1.959963984540054
 MARKERS = ["wfns", "ndka", "s100b"]

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 from scipy.optimize import brentq
-from sklearn import metrics as sk
 
 import lightning_evalkit as ek
+from tests import scikit as sk
 
 RULES = {
     "maximize f1": ({"maximize": "f1"}, lambda tp, fp, p, n: 2 * tp / (tp + fp + p)),

@@ -10,7 +10,7 @@ from torchmetrics import Metric
 
 from lightning_evalkit.callback import keys
 from lightning_evalkit.callback.figures import log_figure
-from lightning_evalkit.callback.frameworks import AnyCallback, loaders_of, ranks_of
+from lightning_evalkit.callback.frameworks import AnyCallback, loaders_of, ranks_of, rewind_validation, stored_callback_state
 from lightning_evalkit.callback.outputs import STEPS
 from lightning_evalkit.callback.passes import Pass
 from lightning_evalkit.callback.riders import Riders
@@ -113,6 +113,8 @@ class EvalCallback(AnyCallback):
     def _begin(self, trainer: Any, module: Any, stage: str) -> None:
         if stage not in self.stages:
             return
+        if stage == "val":
+            rewind_validation(trainer)
         ranks, (loaders, mode) = ranks_of(trainer), loaders_of(trainer, stage)
         own_batches = "dataloader_iter" in inspect.signature(getattr(module, STEPS[stage])).parameters
         dedupes = bool(self.config.dedupe)
@@ -207,15 +209,18 @@ class EvalCallback(AnyCallback):
         self._end(trainer, pl_module, "val")
 
     def on_test_epoch_start(self, trainer: Any, pl_module: Any) -> None:
-        # A cut fitted on other weights than the checkpoint's would be silently wrong.
-        stale = trainer.ckpt_path is not None and not self._restored
-        if "test" in self.stages and self.config.plan.rule and (self.threshold is None or stale):
-            raise ConfigError(
-                f"the rule {self.config.plan.rule} is never fitted on test, and no cut has been fitted for these "
-                "weights. Run trainer.validate() first, pass the ckpt_path of a full checkpoint that was saved with "
-                "this callback, or give a number.",
-                "threshold",
-            )
+        if "test" in self.stages and self.config.plan.rule:
+            if trainer.ckpt_path is not None and not self._restored:
+                self.threshold = None  # a cut fitted on other weights than the checkpoint's would be silently wrong
+                if state := stored_callback_state(trainer, self.state_key):
+                    self.load_state_dict(state)
+            if self.threshold is None:
+                raise ConfigError(
+                    f"the rule {self.config.plan.rule} is never fitted on test, and no cut has been fitted for these "
+                    "weights. Run trainer.validate() first, pass the ckpt_path of a full checkpoint that was saved "
+                    "with this callback, or give a number.",
+                    "threshold",
+                )
         self._begin(trainer, pl_module, "test")
 
     def on_test_batch_end(

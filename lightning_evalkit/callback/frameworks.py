@@ -44,15 +44,29 @@ def ranks_of(trainer: Any) -> Ranks:
     return ranks
 
 
+def _loop_of(trainer: Any, stage: str) -> Any:
+    if stage == "val":
+        return trainer.fit_loop.epoch_loop.val_loop if trainer.state.fn == "fit" else trainer.validate_loop
+    return trainer.fit_loop if stage == "train" else trainer.test_loop
+
+
+def rewind_validation(trainer: Any) -> None:
+    """After a resume, Lightning may run only as many validation batches as were left. Have it run them all."""
+    loop = _loop_of(trainer, "val")
+    if loop.batch_progress.current.ready:
+        loop.restarting = False
+        loop.reset()
+
+
+def stored_callback_state(trainer: Any, key: str) -> dict[str, Any] | None:
+    """Older Lightning restores callbacks for ``fit`` alone, so the checkpoint is read again."""
+    state: dict[str, Any] | None = trainer.strategy.load_checkpoint(trainer.ckpt_path).get("callbacks", {}).get(key)
+    return state
+
+
 def loaders_of(trainer: Any, stage: str) -> tuple[dict[str, Any], str]:
     """The stage's loaders by name, after Lightning has given them its samplers, and the mode that combines them."""
-    if stage == "train":
-        loop = trainer.fit_loop
-    elif stage == "test":
-        loop = trainer.test_loop
-    else:
-        loop = trainer.fit_loop.epoch_loop.val_loop if trainer.state.fn == "fit" else trainer.validate_loop
-    combined = loop._combined_loader
+    combined = _loop_of(trainer, stage)._combined_loader
     names = ["/".join(map(str, path)) for path in _paths(combined.iterables)]
     if len(names) != len(combined.flattened):
         names = [str(index) for index in range(len(combined.flattened))]
