@@ -1,6 +1,5 @@
 """Feature scores and selection against scikit-learn and dcor, each on a small table and a large one."""
 
-import gc
 from functools import partial
 
 import numpy as np
@@ -103,7 +102,6 @@ def _streamed(X, classes, size):
 
 
 def cases(device):
-    gc.freeze()  # the collection before each run would otherwise take longer than most of the runs
     families = {_moments: (100_000, 32), _information: (20_000, 8), _models: (10_000, 16), _importance: (50_000, 16)}
     for family, large in families.items():
         for shape in (SMALL, large):

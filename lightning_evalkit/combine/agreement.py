@@ -13,8 +13,8 @@ from lightning_evalkit.errors import ConfigError, InputError
 from lightning_evalkit.tallies.state import Tallies
 from lightning_evalkit.tallies.sums import Sums
 
-# For each sum, its shape for one group and whether it is a float.
-Shapes = dict[str, tuple[tuple[int, ...], bool]]
+# For each sum, its shape for one group.
+Shapes = dict[str, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -32,14 +32,11 @@ class Agreement:
 
 
 def shapes_of(sums: Sums) -> Shapes:
-    return {name: (tuple(values.shape[1:]), values.is_floating_point()) for name, values in sums.values.items()}
+    return {name: tuple(values.shape)[1:] for name, values in sums.values.items()}
 
 
 def joint_shapes(each: list[Shapes]) -> Shapes:
-    shapes: Shapes = {}
-    for name, (shape, is_float) in (item for one in each for item in one.items()):
-        shapes[name] = shape, is_float or shapes.get(name, ((), False))[1]
-    return shapes
+    return {name: shape for shapes in each for name, shape in shapes.items()}
 
 
 def agree(tallies: Tallies, ranks: Ranks) -> Agreement:

@@ -42,7 +42,7 @@ class View:
     def _cells_of(self, chunk: Chunk, positive: bool) -> Cells:
         own = positive and "own" in chunk
         values = chunk["own" if own else "keys"]
-        keys, positions = pick(values, chunk["truth"] == positive if "truth" in chunk else ~values.isnan())
+        keys, positions = pick(values, chunk.get("truth"), int(positive))
         keys, weights = keys.astype(self.key_dtype, copy=False), None
         if self.columns == 1 and self.placement is None and "weight" not in chunk:
             return keys, None

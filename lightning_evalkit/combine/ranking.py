@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from lightning_evalkit.combine.cells import Ordered, View, concatenated
 from lightning_evalkit.combine.ranks import Ranks
@@ -79,24 +80,24 @@ def _count_together(negatives: Ordered, cuts: np.ndarray, table: RankTable) -> N
 def _count_by_column(chunks: list[Chunk], table: RankTable) -> None:
     """Sort a few classes at a time, so that the score matrix is never copied whole."""
     rows = sum(chunk["keys"].shape[1] for chunk in chunks)
+    weighted = any("weight" in chunk for chunk in chunks)
+    own_nan = all("own" in chunk for chunk in chunks)  # multiclass keys are NaN wherever there is no negative
 
-    def block_of(chunk: Chunk, span: slice) -> tuple[np.ndarray, Any, Any]:
-        keys = tensors.to_numpy(chunk["keys"][span])
-        truth = chunk["truth"].numpy()[span] if "truth" in chunk else None
-        weight = chunk["weight"].expand_as(chunk["keys"])[span].numpy() if "weight" in chunk else None
-        return keys, truth, weight
+    def joined(parts: list[Any], span: slice, dtype: Any = None) -> np.ndarray:
+        return np.concatenate(
+            [tensors.to_numpy(part[span]) if isinstance(part, Tensor) else part[span] for part in parts], 1, dtype=dtype
+        )
+
+    keys = [chunk["keys"] if chunk["keys"].element_size() < 4 else chunk["keys"].numpy() for chunk in chunks]
+    truths = [] if own_nan else [(c["truth"] if "truth" in c else c["keys"].isnan()).numpy() for c in chunks]
+    weights = [
+        c.get("weight", torch.ones(1, dtype=torch.int8)).expand_as(c["keys"]).numpy() for c in chunks if weighted
+    ]
 
     def count(span: slice) -> None:
-        keys, truths, weights = zip(*(block_of(chunk, span) for chunk in chunks), strict=True)
-        block = np.concatenate(keys, 1, dtype=table.cuts.dtype)
-        if truths[0] is None and all(truth is None for truth in truths):
-            counts = block == block
-        else:
-            counts = np.concatenate([k == k if t is None else t == 0 for k, t in zip(keys, truths, strict=True)], 1)
-        weight = None
-        if any(w is not None for w in weights):
-            filled = [np.ones(k.shape, np.int8) if w is None else w for k, w in zip(keys, weights, strict=True)]
-            weight = np.concatenate(filled, 1)
+        block = joined(keys, span, table.cuts.dtype)
+        counts = block == block if own_nan else joined(truths, span) == 0
+        weight = joined(weights, span) if weighted else None
         for offset, column in enumerate(range(span.start, span.stop)):
             cuts, wanted = slice(*table.starts[column : column + 2]), counts[offset]
             table.negatives[column] = (

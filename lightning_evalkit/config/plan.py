@@ -183,6 +183,11 @@ class Plan:
         """Whether rows get a predicted class."""
         return self.task == "multiclass" or self.input_type == "labels" or bool(self.threshold or self.rule)
 
+    @cached_property
+    def reads_scores(self) -> bool:
+        """Whether more is needed of the scores than the class that they predict."""
+        return bool(self.needs & {"ranking", "probabilities", "scores"} or self.config.keep_mistakes)
+
     @property
     def keeps_matrix(self) -> bool:
         return self.task == "multiclass" and (self.columns <= SMALL_MATRIX or "matrix" in self.needs)

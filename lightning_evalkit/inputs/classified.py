@@ -27,13 +27,12 @@ class Classified:
         self.plan, self.multiclass = plan, plan.task == "multiclass"
         self.rows = read_common(batch, plan.config.ignore_index, faults)
         self.preds = batch["preds"]
-        scored = bool(plan.needs & {"ranking", "probabilities", "scores"} or plan.config.keep_mistakes)
-        if scored and "keep" in self.rows and tensors.on_host(self.preds):
+        if plan.reads_scores and "keep" in self.rows and tensors.on_host(self.preds):
             self._skip_uncounted()
         if plan.input_type == "labels":
             self._read_labels(faults)
         else:
-            self._read_scores(scored, faults)
+            self._read_scores(faults)
         self.truth = self.rows["truth"] = self._classes_of(self.rows.pop("target"), "target", faults)
 
     def _skip_uncounted(self) -> None:
@@ -47,12 +46,14 @@ class Classified:
             set_aside(self.rows, preds.isnan())
         self.rows["guess"] = self._classes_of(preds, "preds", faults)
 
-    def _read_scores(self, scored: bool, faults: Faults) -> None:
+    def _read_scores(self, faults: Faults) -> None:
         plan, rows = self.plan, self.rows
         if not self.preds.is_floating_point() or self.preds.element_size() < 2:
             self.preds = tensors.widened(self.preds)
         # The argmax is the same on every scale, so it needs no declaration.
-        bounded = plan.input_type == "probs" and (scored or not self.multiclass or bool(plan.config.input_type))
+        bounded = plan.input_type == "probs" and (
+            plan.reads_scores or not self.multiclass or bool(plan.config.input_type)
+        )
         slack = max(OVERSHOOT, 2 * torch.finfo(self.preds.dtype).eps)
         low, high = (-slack, 1 + slack) if bounded else (-math.inf, math.inf)
         if self.multiclass:

@@ -16,26 +16,30 @@ class Stage:
     def __init__(self) -> None:
         self.kind: Any = None
         self.columns: dict[str, list[Any]] = {}
-        self.room = CAPACITY
+        self.room, self._last_cost = CAPACITY, 0
 
     @staticmethod
     def kind_of(batch: Rows) -> Any:
         """What batches must share to be joined."""
         return batch["preds"].device, [(name, values.dtype, values.shape[-1]) for name, values in batch.items()]
 
-    def add(self, batch: Rows, kind: Any) -> None:
+    def add(self, batch: Rows, kind: Any) -> int:
+        """Returns the room that is left."""
         if kind != self.kind:
             self.kind, self.columns = kind, {name: [] for name in batch}
         for name, values in batch.items():
             self.columns[name].append(snapshot(values))
-        self.room -= batch["preds"].numel() + _LEAST_COST
+        self._last_cost = batch["preds"].numel() + _LEAST_COST
+        self.room -= self._last_cost
+        return self.room
 
-    def add_alike(self, preds: Tensor, target: Tensor) -> None:
+    def add_alike(self, preds: Tensor, target: Tensor) -> int:
         """Add a batch whose shapes and dtypes are those of the last one, and whose columns are last already."""
         columns = self.columns
         columns["preds"].append(snapshot(preds))
         columns["target"].append(snapshot(target))
-        self.room -= preds.numel() + _LEAST_COST
+        self.room -= self._last_cost
+        return self.room
 
     def drain(self) -> Rows | None:
         if self.room == CAPACITY:

@@ -1,5 +1,6 @@
 """Tensor primitives, each with a route for the host and one that never waits for an accelerator."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,11 @@ from lightning_evalkit.kernels.threads import in_threads, spans
 # Tests clear this to send CPU tensors down the accelerator's route.
 HOST_ROUTE = True
 
+CPU = torch.device("cpu")
+
 _CACHED_CELLS = 1 << 18
+_CACHED_ROWS = 1 << 16
+_FITS_A_BYTE = 128
 _LANES = 32
 
 
@@ -22,7 +27,7 @@ def on_host(tensor: Tensor) -> bool:
 
 def home(device: torch.device) -> torch.device:
     """Where the tallies of a device's batches live. MPS has no float64."""
-    return torch.device("cpu") if device.type == "mps" else device
+    return CPU if device.type == "mps" else device
 
 
 def moved(tensor: Tensor, device: torch.device) -> Tensor:
@@ -49,12 +54,14 @@ def snapshot(tensor: Tensor) -> bytes | Tensor:
     """An owned, flat copy, as cheaply as it can be had."""
     if tensor.requires_grad:
         tensor = tensor.detach()
-    if tensor.is_cpu and HOST_ROUTE:
-        try:
-            return tensor.numpy().tobytes()
-        except TypeError:  # a dtype that NumPy lacks
-            return tensor.contiguous().view(-1).view(torch.uint8).numpy().tobytes()
-    return tensor.clone(memory_format=torch.contiguous_format).view(-1)
+    if not (HOST_ROUTE and tensor.is_cpu):
+        return tensor.clone(memory_format=torch.contiguous_format).view(-1)
+    if tensor.dtype is torch.bfloat16:  # NumPy lacks it
+        tensor = tensor.view(torch.int16)
+    try:
+        return tensor.numpy().tobytes()
+    except TypeError:  # and 8-bit floats
+        return tensor.view(torch.uint8).numpy().tobytes()
 
 
 def joined(snapshots: list[Any], dtype: torch.dtype) -> Tensor:
@@ -79,6 +86,15 @@ def surely_none(flags: Tensor) -> bool:
     return on_host(flags) and not flags.numpy().any()
 
 
+def flagwise(logic: Callable[..., tuple[Any, ...]]) -> Callable[..., tuple[Tensor, ...]]:
+    """Run operators on bools in NumPy where it can, which is several times quicker for them."""
+
+    def run(*flags: Tensor) -> tuple[Tensor, ...]:
+        return tuple(map(torch.from_numpy, logic(*map(Tensor.numpy, flags)))) if on_host(flags[0]) else logic(*flags)
+
+    return run
+
+
 def argmax(scores: Tensor) -> tuple[Tensor, Tensor]:
     """The largest score along the last dimension (NaN if there is one) and its lowest index, both as [rows, 1]."""
     if not on_host(scores):
@@ -99,17 +115,23 @@ def argmax(scores: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _argmax_of_planes(scores: Tensor) -> tuple[Tensor, Tensor]:
-    """The index of the maximum is the number of planes before the running maximum reaches it."""
+    """A running maximum over the classes' planes, which reads each once and in order."""
     planes = to_numpy(scores.movedim(-1, 0))
-    best = planes[0].copy()
-    for plane in planes[1:]:
-        np.maximum(best, plane, out=best)
-    index = np.zeros(best.shape, np.min_scalar_type(len(planes)))
-    before, lower = np.ones(best.shape, bool), np.empty(best.shape, bool)
-    for plane in planes[:-1]:
-        before &= np.less(plane, best, out=lower)
-        index += before.view(np.uint8)
+    best, index = planes[0].copy(), np.zeros(planes.shape[1:], np.min_scalar_type(len(planes)))
+    for span in spans(len(best), _CACHED_ROWS // max(best[:1].size, 1)):
+        so_far, place, higher = best[span], index[span], np.empty(best[span].shape, bool)
+        for number, plane in enumerate(planes[1:, span], 1):
+            np.greater(plane, so_far, out=higher)
+            np.maximum(so_far, plane, out=so_far)
+            np.maximum(place, higher.view(np.uint8) * index.dtype.type(number), out=place)
     return torch.from_numpy(best), torch.from_numpy(index).long()
+
+
+def transposed(values: Tensor) -> Tensor:
+    """An owned, contiguous [columns, rows]."""
+    if values.shape[1] == 1:  # torch's blocked transpose is slow on one column
+        return values.reshape(1, -1).clone()
+    return values.T.clone(memory_format=torch.contiguous_format)
 
 
 def row_sums(values: Tensor) -> Tensor:
@@ -135,7 +157,10 @@ def column_totals(values: Tensor) -> Tensor:
         flags = values.numpy()
         if flags.shape[1] == 1:
             return torch.from_numpy(np.array([[np.count_nonzero(flags)]]))
-        return torch.from_numpy(flags.sum(0, dtype=np.int32, keepdims=True).astype(np.int64))
+        whole = len(flags) // _FITS_A_BYTE * _FITS_A_BYTE
+        bytewise = flags[:whole].view(np.uint8).reshape(_FITS_A_BYTE, -1).sum(0, dtype=np.uint8)
+        totals = bytewise.reshape(-1, flags.shape[1]).sum(0, dtype=np.int64) + flags[whole:].sum(0)
+        return torch.from_numpy(totals[None])
     return values.sum(0, keepdim=True)
 
 
@@ -150,17 +175,15 @@ def count_into(totals: Tensor, index: Tensor, weight: Tensor | None) -> None:
             )
         else:
             totals.index_add_(0, index, weight)
-    elif on_host(index) and size <= 4 * len(index):
-        index = index + 1 if weight is None else (index + 1).mul_(weight)
-        totals += torch.from_numpy(np.bincount(index.numpy(), minlength=size + 1)[1:])
     else:
         totals.index_add_(0, index, totals.new_ones(1).expand(len(index)) if weight is None else weight.to(totals))
 
 
-def pick(values: Tensor, chosen: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """The chosen values and their flat positions, on the host."""
-    if on_host(values):
-        positions = np.flatnonzero(chosen.numpy())
-        return to_numpy(values).take(positions), positions
-    found = chosen.flatten().nonzero()[:, 0]
+def pick(values: Tensor, marks: Tensor | None, wanted: int) -> tuple[np.ndarray, np.ndarray]:
+    """The values with the wanted mark (without marks: all but NaN) and their flat positions, on the host."""
+    if on_host(values):  # with no torch operator, as each thread that ran one would start threads of its own
+        array = to_numpy(values)
+        positions = (array == array if marks is None else marks.numpy() == wanted).ravel().nonzero()[0]
+        return array.take(positions), positions
+    found = (~values.isnan() if marks is None else marks == wanted).flatten().nonzero()[:, 0]
     return to_numpy(values.flatten()[found]), to_numpy(found)

@@ -22,7 +22,8 @@ from lightning_evalkit.results.result import Result
 
 STATE_KEY = "tallies"
 
-_is_compiling = torch.compiler.is_compiling
+_ALONE = Ranks()
+_is_compiling = torch.compiler.is_dynamo_compiling
 
 
 class TallyMetric(Metric):
@@ -85,19 +86,17 @@ class TallyMetric(Metric):
         return value
 
     def _batch_value(self, preds: Any, target: Any, keywords: dict[str, Any]) -> Any:
-        batch = self.evaluation.emptied()
-        batch.settle(self.evaluation.plan.input_type)
-        batch.add(preds, target, keywords or None)
+        checked = self.evaluation.checked(preds, target, keywords)
         try:
-            outcome = batch.finish(Ranks())
+            outcome = self.evaluation.alone(checked).finish(_ALONE)
         except InputError:
             if self._ranks(self.sync_on_compute).size == 1:
                 raise
             # Raising on this rank alone would leave the others waiting. compute() raises on all of them.
-            nothing = self.evaluation.emptied()
-            nothing.settle(batch.plan.input_type)
-            outcome = nothing.finish(Ranks())
-        self.update(preds, target, **keywords)
+            outcome = Evaluation(self.config, None, checked and checked.input_type).finish(_ALONE)
+        if checked:
+            self.evaluation.accept(checked)
+        self.__dict__["_update_count"] += 1
         return self._on_device(self._value_of(Result(outcome)))
 
     def result(self, sync: bool | None = None) -> Result:
@@ -116,7 +115,7 @@ class TallyMetric(Metric):
         raise NotImplementedError
 
     def _ranks(self, sync: bool) -> Ranks:
-        return Ranks.of(self.process_group, self.evaluation.device) if sync else Ranks()
+        return Ranks.of(self.process_group, self.evaluation.device) if sync else _ALONE
 
     def _on_device(self, value: Any) -> Any:
         device = home(self.evaluation.device if self.evaluation.device.type != "cpu" else self.device)
@@ -179,6 +178,15 @@ class TallyMetric(Metric):
             self.evaluation.device = self.device
             self.evaluation.tallies.to(self.device)
         return self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "_computed":  # a MetricCollection clears this on every update
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def _filter_kwargs(self, **kwargs: Any) -> dict[str, Any]:
+        return kwargs and super()._filter_kwargs(**kwargs)
 
     def _wrap_update(self, update: Callable[..., None]) -> Callable[..., None]:
         return update

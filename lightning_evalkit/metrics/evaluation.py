@@ -11,17 +11,18 @@ from lightning_evalkit.combine.rows import unique_rows
 from lightning_evalkit.config.plan import Plan
 from lightning_evalkit.config.schema import Config
 from lightning_evalkit.config.thresholds import Threshold
-from lightning_evalkit.errors import InputError
+from lightning_evalkit.errors import InputError, suggest
 from lightning_evalkit.inputs.batch import Rows, arrange, as_keys, as_tensor, is_empty, rows_per_sample, take
 from lightning_evalkit.inputs.staging import LARGEST_STAGED, Stage
 from lightning_evalkit.inputs.values import LARGEST
-from lightning_evalkit.kernels.tensors import home, on_host
+from lightning_evalkit.kernels.tensors import CPU, home, on_host
 from lightning_evalkit.kernels.threads import spans
 from lightning_evalkit.tallies.state import Tallies, check_format
 from lightning_evalkit.tasks.base import Outcome, Task
 
 # Cells of preds that are folded at once, which bounds the temporaries.
 _HOST_FOLD, _DEVICE_FOLD = 1 << 20, 1 << 26
+_CELLS_OF_A_ROW = 4  # what a row counts for, where only its argmax is taken
 
 
 class Checked(NamedTuple):
@@ -32,27 +33,32 @@ class Checked(NamedTuple):
     class_dim: int | None
     width: int | None
     names: dict[str, dict[int, str]]
-    signature: Any  # None if a batch like it would still need arranging
+    signature: Any  # False if a batch like it would still need arranging
 
 
 class Evaluation:
-    def __init__(self, config: Config, class_dim: int | None = None) -> None:
-        self.config, self.class_dim = config, class_dim
-        self.device = torch.device("cpu")
-        self.stage = Stage()
-        self._plans: dict[str | None, Plan] = {config.input_type: config.plan}
-        self._use(config.plan)
+    def __init__(self, config: Config, earlier: "Evaluation | None" = None, input_type: str | None = None) -> None:
+        """It has no rows, but knows the class dimension that an ``earlier`` one settled."""
+        self.config, self.device, self.stage = config, CPU, Stage()
+        self.class_dim: int | None = earlier.class_dim if earlier else None
+        self._plans: dict[str | None, Plan] = earlier._plans if earlier else {config.input_type: config.plan}
         self._last_seen: Any = None  # the shapes and dtypes of the last batch, if another like it needs no checks
+        self.plan = config.plan
+        self._use(self._plan_for(input_type))
 
     def _use(self, plan: Plan) -> None:
         self.plan, self.tallies = plan, Tallies(plan)
         self.task: Task = plan.task_type(plan)
 
     def emptied(self) -> "Evaluation":
-        """A new evaluation that has no rows, but knows what earlier batches settled."""
-        fresh = Evaluation(self.config, self.class_dim)
-        fresh._plans = self._plans
-        return fresh
+        return Evaluation(self.config, self)
+
+    def alone(self, checked: Checked | None) -> "Evaluation":
+        """A new evaluation of one batch, or of none."""
+        single = Evaluation(self.config, self, checked.input_type if checked else self.plan.input_type)
+        if checked:
+            single.accept(checked, stage=False)
+        return single
 
     def _plan_for(self, input_type: str | None) -> Plan:
         if input_type is None or self.plan.input_type is not None:
@@ -67,16 +73,21 @@ class Evaluation:
             self._use(plan)
 
     def add(self, preds: Any, target: Any, extras: dict[str, Any] | None = None) -> None:
-        plain = extras is None and type(preds) is Tensor and type(target) is Tensor
-        if plain and _signature(preds, target) == self._last_seen:
-            self.stage.add_alike(preds, target)
-        elif not (is_empty(preds) and is_empty(target)):
-            self._accept(self.checked(preds, target, extras or {}))
-        if self.stage.room <= 0:
-            self.fold()
+        # This runs for every batch, so it avoids calls.
+        if (
+            extras is None
+            and type(preds) is Tensor is type(target)
+            and (preds.shape, preds.dtype, preds.device, target.shape, target.dtype, target.device) == self._last_seen
+        ):
+            if self.stage.add_alike(preds, target) <= 0:
+                self.fold()
+        elif checked := self.checked(preds, target, extras or {}):
+            self.accept(checked)
 
-    def checked(self, preds: Any, target: Any, extras: dict[str, Any]) -> Checked:
-        """Check shapes and dtypes, changing nothing."""
+    def checked(self, preds: Any, target: Any, extras: dict[str, Any]) -> Checked | None:
+        """Check shapes and dtypes, changing nothing. An empty batch gives None."""
+        if is_empty(preds) and is_empty(target):
+            return None
         preds = as_tensor(preds, "preds")
         target = as_tensor(target, "target", preds.device)
         plan = self._plan_for_dtype(preds)
@@ -92,27 +103,28 @@ class Evaluation:
         if layout.preds_dim is not None and preds.ndim > 2:
             class_dim = -1 if layout.preds_dim == preds.ndim - 1 else layout.preds_dim
         columns_last = layout.preds_dim in (None, preds.ndim - 1) and layout.target_dim in (None, target.ndim - 1)
-        signature = _signature(preds, target) if columns_last and not extras else None
-        return Checked(batch, plan.input_type, class_dim, width, names, signature)
+        signature = preds.shape, preds.dtype, preds.device, target.shape, target.dtype, target.device
+        return Checked(batch, plan.input_type, class_dim, width, names, columns_last and not extras and signature)
 
-    def _accept(self, checked: Checked) -> None:
+    def accept(self, checked: Checked, stage: bool = True) -> None:
         self.settle(checked.input_type)
         batch, tallies = checked.batch, self.tallies
         self.device, self.class_dim, tallies.width = batch["preds"].device, checked.class_dim, checked.width
         tallies.flags.update(["nested"] * (rows_per_sample(batch) > 1), ["weighted"] * ("sample_weight" in batch))
         if not self.task.uses_ids():
             batch.pop("ids", None)
-        small, kind = batch["preds"].numel() <= LARGEST_STAGED, Stage.kind_of(batch)
+        small = stage and batch["preds"].numel() <= LARGEST_STAGED
+        kind = small and Stage.kind_of(batch)
         if not small or kind != self.stage.kind:
             self.fold()
         tallies.units += batch["unit"].numel() if "unit" in batch else 0
         tallies.group_names |= checked.names["group"]
         tallies.id_names |= checked.names["ids"] if "ids" in batch else {}
         self._last_seen = checked.signature if small else None
-        if small:
-            self.stage.add(batch, kind)
-        else:
+        if not small:
             self._fold(batch)
+        elif self.stage.add(batch, kind) <= 0:
+            self.fold()
 
     def _plan_for_dtype(self, preds: Tensor) -> Plan:
         if not self.plan.classifies:
@@ -129,7 +141,9 @@ class Evaluation:
             if values is None:
                 continue
             if name not in self.task.keywords:
-                raise InputError(f"{name} does not apply to task {self.plan.task!r}. Leave it out.")
+                raise InputError(
+                    f"{name} does not apply to task {self.plan.task!r}. {suggest(name, sorted(self.task.keywords))}"
+                )
             read[name] = (
                 as_keys(values, name, names[name], device) if name in names else as_tensor(values, name, device)
             )
@@ -151,7 +165,8 @@ class Evaluation:
             batch = {name: values.to(device) for name, values in batch.items()}
         tallies.to(device)
         preds = batch["preds"]
-        step = (_HOST_FOLD if on_host(preds) else _DEVICE_FOLD) // preds[0].numel()
+        cells = preds[0].numel() if self.task.reads_every_cell else rows_per_sample(batch) * _CELLS_OF_A_ROW
+        step = (_HOST_FOLD if on_host(preds) else _DEVICE_FOLD) // cells
         for span in spans(len(preds), step):
             rows = self.task.read(batch if step >= len(preds) else take(batch, span), tallies.faults)
             if self.config.dedupe:
@@ -192,10 +207,6 @@ class Evaluation:
         if self.config.nan_policy == "raise" and (rows_with_nan := int(outcome.overall.sum("nan")[0, 0])):
             raise InputError(f"{rows_with_nan} rows have NaN predictions. To leave them out, set nan_policy='omit'.")
         return outcome
-
-
-def _signature(preds: Tensor, target: Tensor) -> tuple[Any, ...]:
-    return preds.shape, preds.dtype, preds.device, target.shape, target.dtype, target.device
 
 
 def _raise_faults(agreed: Agreement, task: Task) -> None:

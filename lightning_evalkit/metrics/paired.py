@@ -41,7 +41,7 @@ class Model:
     def rows(self) -> Rows:
         """The rows that count, with ``ids`` giving each one's place in the input."""
         evaluation, preds, target, mask = self._given
-        batch = evaluation.checked(preds, target, {"mask": mask, "ids": np.arange(len(target))}).batch
+        batch = evaluation.checked(preds, target, {"mask": mask, "ids": np.arange(len(target))}).batch  # type: ignore[union-attr]
         with torch.inference_mode():
             rows = counted(self.task.read({name: x.cpu() for name, x in batch.items()}, evaluation.tallies.faults))
         if self.plan.rule:

@@ -1,20 +1,27 @@
 """Tally true against predicted classes."""
 
 from types import SimpleNamespace
+from typing import Any
 
 import torch
 
 from lightning_evalkit.config.plan import Plan
 from lightning_evalkit.inputs.batch import Rows
 from lightning_evalkit.inputs.values import both
+from lightning_evalkit.kernels.tensors import flagwise
 from lightning_evalkit.tallies.sums import Adder
+
+
+@flagwise
+def outcomes(truth: Any, guess: Any) -> tuple[Any, ...]:
+    """Where there is a true positive, a false positive, a false negative and a true negative."""
+    return truth & guess, guess > truth, truth > guess, ~(truth | guess)
 
 
 def add_decisions(rows: Rows, adder: Adder, plan: Plan) -> None:
     truth, guess, classes = rows["truth"], rows["guess"], plan.columns
     if plan.task != "multiclass":
-        tp = truth & guess
-        cells = {"tp": tp, "fp": guess ^ tp, "fn": truth ^ tp, "tn": ~(truth | guess)}
+        cells = dict(zip(("tp", "fp", "fn", "tn"), outcomes(truth, guess), strict=True))
         for name, flags in cells.items():
             adder.total(name, flags)
         if plan.task == "multilabel":

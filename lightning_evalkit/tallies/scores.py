@@ -18,7 +18,7 @@ from torch import Tensor
 from lightning_evalkit.config.plan import Plan
 from lightning_evalkit.config.thresholds import sigmoid
 from lightning_evalkit.inputs.batch import Rows
-from lightning_evalkit.kernels.tensors import count_into, moved, widened
+from lightning_evalkit.kernels.tensors import count_into, moved, surely_within, transposed, widened
 from lightning_evalkit.tallies.chunks import Chunk, Chunks, size_of
 
 _HALVES = {"bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -33,16 +33,14 @@ def chunk_of(rows: Rows, plan: Plan) -> Chunk:
     keys = torch.neg(score.T, out=score.new_empty(score.shape[::-1]))
     if plan.task == "binary" and 1 - plan.score_label in plan.ranked:
         keys[plan.ranked.index(1 - plan.score_label)].neg_()
-    chunk: Chunk = {
-        name: rows[name].T.clone(memory_format=torch.contiguous_format) for name in ("weight", "group") if name in rows
-    }
+    chunk: Chunk = {name: transposed(rows[name]) for name in ("weight", "group") if name in rows}
     if plan.task == "multiclass":
         if keep is not None:
             keys.masked_fill_(~keep.T, math.nan)
         chunk |= {"own": keys.gather(0, truth.T), "label": truth.T.int()}
         keys.scatter_(0, truth.T, math.nan)
     else:
-        chunk["truth"] = truth.T.clone(memory_format=torch.contiguous_format).view(torch.int8)
+        chunk["truth"] = transposed(truth).view(torch.int8)
         if keep is not None:
             chunk["truth"].masked_fill_(~keep.T, -1)
     return {"keys": keys, **chunk}
@@ -114,11 +112,11 @@ class Scores:
     def _keys_of(self, kind: str) -> Tensor:
         if kind == "bins":
             return bin_edges(self.plan.config.bins, self.plan.input_type)
-        return torch.arange(-_HALF_VALUES // 2, _HALF_VALUES // 2, dtype=torch.int16, device="cpu").view(_HALVES[kind])
+        return torch.arange(_HALF_VALUES, device="cpu").short().view(_HALVES[kind])
 
     def _slots(self, kind: str, keys: Tensor) -> Tensor:
         if kind != "bins":
-            return keys.view(torch.int16).long().add_(_HALF_VALUES // 2)
+            return keys.view(torch.int16).int().bitwise_and_(_HALF_VALUES - 1)
         edges = moved(self._keys_of(kind), keys.device)
         return torch.bucketize(widened(keys), edges).clamp_(max=len(edges) - 1)
 
@@ -139,15 +137,18 @@ class Scores:
             counts = keys.new_zeros(len(keys), len(self._keys_of(kind)), 2, dtype=torch.int64)
         counts = self.histograms[kind] = moved(counts if weight is None else counts.double(), keys.device)
 
-        def add(keys: Tensor, column: Tensor | None, side: Tensor | int, counted: Tensor) -> None:
+        def add(keys: Tensor, column: Tensor | None, side: Tensor | int, counted: Tensor | None) -> None:
             index = self._slots(kind, keys).mul_(2).add_(side)
-            index = index if column is None else index.add_(column, alpha=counts[0].numel())
-            amount = counted if weight is None else weight.double().where(counted, 0)
-            count_into(counts.view(-1), index.flatten(), amount.flatten())
+            index = index if column is None else column.long() * counts[0].numel() + index
+            amount = counted
+            if weight is not None:
+                amount = weight.double().expand_as(keys) if counted is None else weight.double().where(counted, 0)
+            count_into(counts.view(-1), index.flatten(), None if amount is None else amount.flatten())
 
         columns = torch.arange(len(keys), device=keys.device)[:, None] if len(keys) > 1 else None
-        if "truth" in chunk:
-            add(keys, columns, chunk["truth"] > 0, chunk["truth"] >= 0)
+        if (truth := chunk.get("truth")) is not None:
+            all_count = surely_within(truth, 0, 1)
+            add(keys, columns, truth if all_count else truth > 0, None if all_count else truth >= 0)
         else:
             add(keys, columns, 0, ~keys.isnan())
             add(chunk["own"], chunk["label"], 1, ~chunk["own"].isnan())

@@ -8,15 +8,13 @@ from lightning_evalkit.config.plan import Plan, difference
 from lightning_evalkit.errors import warn
 from lightning_evalkit.inputs.batch import Rows
 from lightning_evalkit.inputs.values import Faults
+from lightning_evalkit.kernels.tensors import CPU
 from lightning_evalkit.tallies.chunks import Chunks
 from lightning_evalkit.tallies.mistakes import strongest
 from lightning_evalkit.tallies.scores import Scores
-from lightning_evalkit.tallies.sums import Sums
+from lightning_evalkit.tallies.sums import NO_KEYS, Sums
 
 FORMAT_VERSION = 1
-
-# Facts that hold for a merged tally if they hold for any part of it.
-FLAGS = ("weighted", "nested", "dropped", "grouped")
 
 
 def check_format(stored: Any) -> None:
@@ -40,13 +38,13 @@ def dropped_message(plan: Plan) -> str:
 class Tallies:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.device = torch.device("cpu")
-        self.flags: set[str] = set()
+        self.device = CPU
+        self.flags: set[str] = set()  # weighted, nested, dropped: each holds for the whole if it does for any part
         self.width: int | None = None  # columns of preds, where the config does not fix them
         self.units = 0  # ids handed out to samples so far, to tell their rows apart
         self.faults = Faults()
         self.sums = Sums()
-        self.group_sums = Sums(torch.empty(0, dtype=torch.int64, device="cpu"))
+        self.group_sums = Sums(NO_KEYS)
         self.scores = Scores(plan)
         self.kept = Chunks()  # whole rows, for what cannot be summarised on the way
         self.mistakes: Rows = {}
@@ -105,7 +103,7 @@ class Tallies:
             "units": self.units,
             "faults": copied(self.faults.witnesses),
             "sums": copied(self.sums.values),
-            "group_keys": self.group_sums.to(torch.device("cpu")).keys,
+            "group_keys": self.group_sums.to(CPU).keys,
             "group_sums": copied(self.group_sums.values),
             "scores": [copied(chunk) for chunk in self.scores.chunks.read()],
             "histograms": copied(self.scores.histograms),

@@ -1,6 +1,6 @@
 """Counts, sums and moments, for all the rows or for each group of them."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -10,6 +10,8 @@ from lightning_evalkit.kernels.tensors import column_totals, count_into, moved
 from lightning_evalkit.tallies.moments import merged_moments, moments_of
 
 MOMENTS = "moments"
+NO_KEYS = torch.empty(0, dtype=torch.int64, device="cpu")
+_WIDE = 1024
 
 
 @dataclass
@@ -83,10 +85,18 @@ class Adder:
         if weight is not None and weight.shape[1] > 1:
             cells = weight.shape[1] if keep is None else keep.expand_as(weight).sum(1, keepdim=True).clamp(min=1)
             weight = weight.sum(1, keepdim=True) / cells
-        return replace(self, keep=keep if keep is None or keep.shape[1] == 1 else keep.any(1, True), weight=weight)
+        return Adder(self.sums, keep if keep is None or keep.shape[1] == 1 else keep.any(1, True), weight, self.slots)
 
-    def unweighted(self) -> "Adder":
-        return replace(self, weight=None)
+    def count_rows(self, like: Tensor) -> None:
+        """Add to ``rows`` and to ``weight``. ``like`` is any of the rows' tensors."""
+        if self.keep is None and self.slots is None:
+            rows = like.new_full((1, 1), len(like), dtype=torch.int64)
+        else:
+            rows = Adder(self.sums, self.keep, None, self.slots)._totals(like.new_ones(len(like), 1, dtype=torch.bool))
+        self.sums.add("rows", rows)
+        self.sums.add(
+            "weight", rows if self.weight is None else Adder(self.sums, None, None, self.slots)._totals(self.weight)
+        )
 
     def total(self, name: str, values: Tensor) -> None:
         """Sum each column of bools or numbers."""
@@ -124,4 +134,10 @@ class Adder:
         if self.slots is None:
             return column_totals(values)
         values = values if values.is_floating_point() else values.long()
-        return values.new_zeros(len(self.sums), *values.shape[1:]).index_add_(0, self.slots, values)
+        totals = values.new_zeros(len(self.sums), values.shape[1])
+        if values.shape[1] > _WIDE:
+            return totals.index_add_(0, self.slots, values)
+        # On narrow rows, a 2-D index_add_ starts an operator for each one.
+        cells = self.slots[:, None] * values.shape[1] + torch.arange(values.shape[1], device=values.device)
+        count_into(totals.view(-1), cells.flatten(), values.flatten())
+        return totals

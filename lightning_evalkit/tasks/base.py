@@ -63,6 +63,11 @@ class Task(ABC):
     def check(self, batch: Rows) -> None:  # noqa: B027
         """Refuse a batch that lacks a keyword."""
 
+    @property
+    def reads_every_cell(self) -> bool:
+        """Whether a fold's temporaries are as large as the predictions."""
+        return True
+
     def uses_ids(self) -> bool:
         return bool(self.plan.config.dedupe or self.plan.config.keep_mistakes)
 
@@ -82,9 +87,7 @@ class Task(ABC):
 
     def add_all(self, rows: Rows, adder: Adder) -> None:
         whole = adder.whole_rows()
-        every_row = torch.ones_like(next(iter(rows.values()))[:, :1], dtype=torch.bool)
-        whole.unweighted().total("rows", every_row)
-        whole.total("weight", every_row)
+        whole.count_rows(next(iter(rows.values())))
         if "nan" in rows:
             replace(adder, keep=None, weight=None).total("nan", rows["nan"])
         for spec in self.plan.specs:
@@ -104,11 +107,15 @@ class Task(ABC):
         return {name: value if value.dtype == torch.bool else value.double() for name, value in values.items()}
 
     def summarise(self, tallies: Tallies, agreed: Agreement, ranks: Ranks) -> Outcome:
-        overall = Summary(self.plan, 1, add_sums(tallies.sums, agreed.shapes, ranks), agreed.flags)
+        overall = Summary(
+            self.plan, 1, add_sums(tallies.sums, agreed.shapes, ranks), agreed.flags, threshold=self.plan.threshold
+        )
         if not agreed.group_shapes:
             return Outcome(overall)
         codes, names = group_keys(tallies, ranks)
         sums = add_sums(tallies.group_sums, agreed.group_shapes, ranks, codes)
-        groups = Summary(self.plan, len(codes), sums, agreed.flags, extras={"codes": codes})
+        groups = Summary(
+            self.plan, len(codes), sums, agreed.flags, threshold=self.plan.threshold, extras={"codes": codes}
+        )
         keys = tuple(names.get(code, code) for code in codes.tolist())
         return Outcome(overall, groups, keys) if keys else Outcome(overall)

@@ -30,6 +30,11 @@ class Classification(Task):
     def layout(self, preds: Tensor, target: Tensor, class_dim: int | None) -> Layout:
         return classification_layout(self.plan, preds, target, class_dim)
 
+    @property
+    def reads_every_cell(self) -> bool:
+        plan = self.plan
+        return plan.task != "multiclass" or plan.reads_scores or plan.config.input_type == "probs"
+
     def check(self, batch: Rows) -> None:
         if "groups" in self.plan.needs and "group" not in batch:
             raise InputError("The fairness metrics compare groups. Pass group= with every batch.")
@@ -76,9 +81,6 @@ class Classification(Task):
 
     def summarise(self, tallies: Tallies, agreed: Agreement, ranks: Ranks) -> Outcome:
         plan, outcome = self.plan, super().summarise(tallies, agreed, ranks)
-        if plan.threshold:
-            groups = outcome.groups and replace(outcome.groups, threshold=plan.threshold)
-            outcome = replace(outcome, overall=replace(outcome.overall, threshold=plan.threshold), groups=groups)
         if "ranking" in plan.needs:
             outcome = with_rankings(outcome, tallies, agreed, ranks, self.fitted)
         if plan.config.keep_mistakes:

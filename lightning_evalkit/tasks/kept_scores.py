@@ -21,7 +21,7 @@ from lightning_evalkit.tallies.chunks import Chunk
 from lightning_evalkit.tallies.decisions import add_decisions
 from lightning_evalkit.tallies.mistakes import strongest
 from lightning_evalkit.tallies.state import Tallies
-from lightning_evalkit.tallies.sums import Adder, Sums
+from lightning_evalkit.tallies.sums import NO_KEYS, Adder, Sums
 from lightning_evalkit.tasks.base import Outcome
 
 
@@ -60,7 +60,7 @@ def _with_second_pass(summary: Summary, views: Views) -> Summary:
     by_row = [spec for spec in plan.specs if spec.average == "samples" and spec.formula.on == "ranking"]
     if not plan.rule and not by_row:
         return summary
-    sums = Sums(None if views.groups is None else torch.empty(0, dtype=torch.int64, device="cpu"))
+    sums = Sums(None if views.groups is None else NO_KEYS)
     for chunk in views.chunks:
         chunk = {name: values.cpu() for name, values in chunk.items()}
         rows = _rows_of(chunk, plan)
