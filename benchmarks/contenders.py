@@ -63,7 +63,8 @@ def whole_evaluation(
     peers = {
         "torchmetrics": lambda: streamed(torchmetrics_collection(task, metrics=metrics, **options).to(device), batches)
     }
-    if task != "multilabel" and "ignore_index" not in options:  # torcheval has neither
+    # torcheval has neither multilabel F1 nor ignore_index, and it fails on absent classes.
+    if task != "multilabel" and "ignore_index" not in options and tolerance is not None:
         peers["torcheval"] = lambda: torcheval(batches, task, metrics=metrics, logits=logits, **options)
     sorts = "auroc" in metrics and batches[0][0].element_size() > 2
     return Case(

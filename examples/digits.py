@@ -33,3 +33,4 @@ evaluation = ek.EvalCallback(Path(__file__).parents[1] / "configs/multiclass.yam
 trainer = pl.Trainer(devices=1, max_epochs=4, callbacks=[evaluation], default_root_dir="runs")
 trainer.fit(Digits(), DataLoader(train, 64, shuffle=True), DataLoader(val, 256))
 print(evaluation.results["val"])
+evaluation.results["val"].plot("confusion").savefig("runs/digits.png", dpi=80)

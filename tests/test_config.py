@@ -14,7 +14,8 @@ SAVED_AS = {
     "exponent.yaml": CLEAN.replace("0.001", "1e-3"),
     "quoted.yaml": CLEAN.replace("0.001", '"0.001"'),
     "values.yaml": CLEAN.replace("label: no", "label: 0").replace("[no, yes]", "{0: no, 1: yes}"),
-    "a.toml": 'pos_label = "no"\nscore_label = 1\nthreshold = 1e-3\ninput_type = "logits"\n[classes]\n0 = "no"\n1 = "yes"',
+    "a.toml": 'pos_label = "no"\nscore_label = 1\nthreshold = 1e-3\ninput_type = "logits"\n'
+    '[classes]\n0 = "no"\n1 = "yes"',
     "a.json": '{"classes": ["no", "yes"], "pos_label": 0, "score_label": 1, "threshold": 1e-3, "input_type": "logits"}',
 }
 

@@ -12,6 +12,7 @@ from lightning_evalkit import registry
 from lightning_evalkit.inputs import staging
 from lightning_evalkit.kernels import tensors
 from lightning_evalkit.metrics import evaluation
+from lightning_evalkit.tallies import chunks
 from tests.catalog import SETUPS, assert_same, observed, part
 
 pytestmark = pytest.mark.parametrize("setup", SETUPS, ids=lambda setup: setup.name)
@@ -32,6 +33,7 @@ def test_order_and_batching_change_nothing(setup, size, monkeypatch):
             patch.setattr(staging, "CAPACITY", 1500)
             patch.setattr(evaluation, "LARGEST_STAGED", 30)
             patch.setattr(evaluation, "_HOST_FOLD", 50)
+            patch.setattr(chunks, "_SLABS_FROM", 100)
             assert_same(setup, observed(setup.fed(*batches)), expected)
 
 
@@ -179,10 +181,10 @@ def test_the_mode_and_precision_of_the_model_change_nothing(setup):
     assert_same(setup, values, expected, without=["threshold", "mistakes"])
 
 
-@pytest.mark.parametrize("staged", [0, 10_000])
+@pytest.mark.parametrize("staged", [-1, 10_000])
 def test_inputs_are_never_changed_aliased_or_kept_with_their_graph(setup, staged, route, monkeypatch):
     monkeypatch.setattr(evaluation, "LARGEST_STAGED", staged)
-    extra = {"mask": torch.ones(90, dtype=torch.bool)} if staged else {}
+    extra = {"mask": torch.ones(90, dtype=torch.bool)} if staged > 0 else {}
     extra |= {"sample_weight": torch.ones(90, dtype=torch.float64)} if setup.takes_weights else {}
     rows = setup.rows() | extra
     given = {name: values.clone() for name, values in rows.items()}

@@ -10,7 +10,13 @@ from torchmetrics import Metric
 
 from lightning_evalkit.callback import keys
 from lightning_evalkit.callback.figures import log_figure
-from lightning_evalkit.callback.frameworks import AnyCallback, loaders_of, ranks_of, rewind_validation, stored_callback_state
+from lightning_evalkit.callback.frameworks import (
+    AnyCallback,
+    loaders_of,
+    ranks_of,
+    rewind_validation,
+    stored_callback_state,
+)
 from lightning_evalkit.callback.outputs import STEPS
 from lightning_evalkit.callback.passes import Pass
 from lightning_evalkit.callback.riders import Riders

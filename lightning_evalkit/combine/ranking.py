@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lightning_evalkit.combine.cells import Ordered, View, concatenated
 from lightning_evalkit.combine.ranks import Ranks
+from lightning_evalkit.combine.sweep import swept_table
 from lightning_evalkit.combine.table import RankTable
 from lightning_evalkit.kernels import tensors
 from lightning_evalkit.kernels.sorting import column_starts, unpaired
@@ -20,13 +21,17 @@ _COLUMN_BLOCK_CELLS = 1 << 20
 
 
 def rank_table(chunks: list[Chunk], view: View, count_dtype: Any, ranks: Ranks, device: torch.device) -> RankTable:
+    on_host = device.type == "cpu" and tensors.HOST_ROUTE
+    plain = view.columns == 1 and view.placement is None and all("weight" not in chunk for chunk in chunks)
+    if plain and on_host and ranks.size == 1:
+        return swept_table(chunks, view.key_dtype, count_dtype)
     cuts, tp = _distinct_positives(chunks, view, count_dtype, ranks)
     starts = np.array([0, len(cuts)]) if view.columns == 1 else column_starts(cuts, view.columns)
     keys = cuts if view.columns == 1 else unpaired(cuts)
 
     counts = np.zeros(2 * len(cuts) + view.columns, count_dtype)
     table = _over(counts, starts, keys, tp)
-    if view.placement is None and not (device.type == "cpu" and tensors.HOST_ROUTE):
+    if view.placement is None and not on_host:
         _count_on_device(chunks, table, device)
     elif view.placement is None and view.columns > 1:
         _count_by_column(chunks, table)

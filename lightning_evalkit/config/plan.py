@@ -174,6 +174,10 @@ class Plan:
         return registry.task_module(self.task).TASK
 
     @property
+    def title(self) -> str:
+        return self.task
+
+    @property
     def columns(self) -> int:
         """How many scores each row has."""
         return 1 if self.task == "binary" else len(self.classes)

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.sparse import csc_array
 from torch import Tensor
 
 from lightning_evalkit.errors import InputError, listing, warn
 from lightning_evalkit.features.inputs import as_classes, as_numbers, as_table, check_finite
-from lightning_evalkit.kernels.tensors import home, on_host, to_numpy
+from lightning_evalkit.kernels.tensors import group_totals, home, on_host, to_numpy
 from lightning_evalkit.kernels.threads import spans
-from lightning_evalkit.tallies.moments import FIELDS, merged_moments, moments_of
+from lightning_evalkit.tallies.moments import FIELDS, merged_moments
 from lightning_evalkit.tallies.sums import MOMENTS, Adder, Sums
 
 NEGATIVE = "chi2 needs counts or frequencies, but the features hold {value}. For signed values use anova_f."
@@ -82,15 +81,6 @@ def _blocks(table: Tensor, least_rows: int = 64) -> list[slice]:
     return spans(len(table), max((_HOST_BLOCK if on_host(table) else _DEVICE_BLOCK) // table.shape[1], least_rows))
 
 
-def _by_class(classes: Tensor, count: int) -> Callable[[Tensor], Tensor]:
-    """Totals for each class. On a busy host ``index_add_`` is a hundred times slower, as its threads wait in turn."""
-    if not on_host(classes):
-        return lambda values: values.new_zeros(count, values.shape[1]).index_add_(0, classes, values)
-    rows = len(classes)
-    members = csc_array((np.ones(rows), classes.numpy(), np.arange(rows + 1)), shape=(count, rows))
-    return lambda values: torch.from_numpy(members @ values.numpy())
-
-
 def _moments(table: Tensor, y: Tensor | None = None) -> Tensor:
     adder = Adder(Sums(), None, None, None)
     for span in _blocks(table):
@@ -102,8 +92,9 @@ def _class_moments(table: Tensor, classes: Tensor) -> Tensor:
     count = int(classes.max()) + 1
 
     def of_block(span: slice) -> Tensor:
-        slots = classes[span]
-        return moments_of(table[span].double(), None, _by_class(slots, count), lambda each: each.index_select(0, slots))
+        adder = Adder(Sums(torch.arange(count)), None, None, classes[span])
+        adder.moments(table[span])
+        return adder.sums.values[MOMENTS]
 
     return reduce(merged_moments, map(of_block, _blocks(table, max(64, 8 * count))))
 
@@ -112,7 +103,7 @@ def _class_means(table: Tensor, classes: Tensor) -> Tensor:
     """The tally without its spreads, which chi2 does not read and which take most of the time."""
     sizes = classes.bincount()[:, None]
     blocks = _blocks(table, max(64, 8 * len(sizes)))
-    totals = sum(_by_class(classes[span], len(sizes))(table[span].double()) for span in blocks)
+    totals = sum(group_totals(table[span].double(), classes[span], len(sizes)) for span in blocks)
     moments = table.new_zeros(len(sizes), len(FIELDS), table.shape[1], dtype=torch.float64)
     moments[:, FIELDS.index("weight")], moments[:, FIELDS.index("mean_x")] = sizes, totals / sizes
     return moments

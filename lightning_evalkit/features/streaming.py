@@ -95,6 +95,10 @@ class _FeaturePlan(Plan):
     def task_type(self) -> Any:
         return _Features
 
+    @property
+    def title(self) -> str:
+        return "feature scores"
+
     def _specs(self) -> tuple[Spec, ...]:
         specs = []
         for name in dict.fromkeys(map(str, self.config.metrics or ())):

@@ -5,11 +5,17 @@ from typing import Any
 from torch import Tensor
 
 from lightning_evalkit.inputs.batch import Rows
-from lightning_evalkit.kernels.tensors import joined, snapshot
+from lightning_evalkit.kernels.tensors import joined, on_host, snapshot
 
 CAPACITY = 1 << 18  # cells of preds
 LARGEST_STAGED = CAPACITY // 8
 _LEAST_COST = 64  # what one batch counts for, which bounds their number too
+_DEVICE_DISCOUNT = 64  # an accelerator pays for each launch, and hardly for each cell
+
+
+def cost_of(batch: Rows) -> int:
+    preds = batch["preds"]
+    return preds.numel() // (1 if on_host(preds) else _DEVICE_DISCOUNT)
 
 
 class Stage:
@@ -29,7 +35,7 @@ class Stage:
             self.kind, self.columns = kind, {name: [] for name in batch}
         for name, values in batch.items():
             self.columns[name].append(snapshot(values))
-        self._last_cost = batch["preds"].numel() + _LEAST_COST
+        self._last_cost = cost_of(batch) + _LEAST_COST
         self.room -= self._last_cost
         return self.room
 

@@ -18,21 +18,26 @@ def sort_in_place(keys: np.ndarray) -> None:
 
 def sorted_with(keys: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Keys, which hold no NaN, in rising order, and their weights beside them."""
-    if keys.dtype != np.float32 or len(keys) >= 1 << 32:
+    if keys.dtype.kind != "f" or len(keys) >= 1 << 32 or len(keys) < _SEARCH_BLOCK:
         order = keys.argsort()
         return keys[order], weights[order]
     # Sorting each key with its position in the low bits is several times faster than argsort.
-    packed = _ordered_bits(keys).astype(np.int64)
+    with np.errstate(over="ignore"):
+        packed = _ordered_bits(keys.astype(np.float32, copy=False)).astype(np.int64)
     packed <<= 32
     packed |= np.arange(len(keys), dtype=np.uint32)
     sort_in_place(packed)
     sorted_keys, sorted_weights = np.empty_like(keys), np.empty_like(weights)
 
     def unpack(span: slice) -> None:
-        sorted_keys[span] = _from_ordered_bits((packed[span] >> 32).astype(np.int32))
-        sorted_weights[span] = weights.take(packed[span] & 0xFFFFFFFF)
+        order, rounded = packed[span] & 0xFFFFFFFF, (packed[span] >> 32).astype(np.int32)
+        sorted_keys[span] = _from_ordered_bits(rounded) if keys.dtype == np.float32 else keys.take(order)
+        sorted_weights[span] = weights.take(order)
 
     in_threads(unpack, spans(len(keys), 1 << 16), len(keys))
+    if keys.dtype != np.float32:  # only keys that rounded alike can be out of order, and a merge sort is quick on that
+        order = sorted_keys.argsort(kind="stable")
+        return sorted_keys.take(order), sorted_weights.take(order)
     return sorted_keys, sorted_weights
 
 
@@ -87,10 +92,13 @@ def _search(keys: np.ndarray, cuts: np.ndarray, side: str = "left") -> np.ndarra
 
 
 def running_sums(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """Cumulative sums that begin again at each start. Subtracting offsets would lose small weights after large."""
+    """Cumulative sums that begin again at each start. For floats, subtracting offsets would lose small weights."""
     if len(starts) == 2:
-        return _long_cumsum(values)
-    sums, lengths = np.empty(len(values), np.result_type(values, np.int64)), np.diff(starts)
+        return _long_cumsum(values) if values.dtype.kind == "f" else values.cumsum(dtype=np.int64)
+    if values.dtype.kind != "f":
+        sums = np.append(0, values.cumsum(dtype=np.int64))
+        return sums[1:] - sums[starts[:-1]].repeat(np.diff(starts))
+    sums, lengths = np.empty(len(values), np.float64), np.diff(starts)
     size_class = np.frexp(lengths)[1]
     for exponent in np.unique(size_class[lengths > 0]):
         columns = np.flatnonzero(size_class == exponent)
@@ -102,7 +110,7 @@ def running_sums(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
 
 def _long_cumsum(values: np.ndarray) -> np.ndarray:
     """In two levels, so that rounding does not build up over millions of terms."""
-    sums = np.zeros(-(-len(values) // _SUM_BLOCK) * _SUM_BLOCK, np.result_type(values, np.int64))
+    sums = np.zeros(-(-len(values) // _SUM_BLOCK) * _SUM_BLOCK, np.float64)
     sums[: len(values)] = values
     blocks = sums.reshape(-1, _SUM_BLOCK)
     blocks.cumsum(1, out=blocks)

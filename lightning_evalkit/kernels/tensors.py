@@ -128,10 +128,8 @@ def _argmax_of_planes(scores: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def transposed(values: Tensor) -> Tensor:
-    """An owned, contiguous [columns, rows]."""
-    if values.shape[1] == 1:  # torch's blocked transpose is slow on one column
-        return values.reshape(1, -1).clone()
-    return values.T.clone(memory_format=torch.contiguous_format)
+    """An owned, contiguous [columns, rows]. torch's own transposing copy is slow on one column."""
+    return (values.reshape(1, -1) if values.shape[1] == 1 else values.T).clone(memory_format=torch.contiguous_format)
 
 
 def row_sums(values: Tensor) -> Tensor:
@@ -162,6 +160,21 @@ def column_totals(values: Tensor) -> Tensor:
         totals = bytewise.reshape(-1, flags.shape[1]).sum(0, dtype=np.int64) + flags[whole:].sum(0)
         return torch.from_numpy(totals[None])
     return values.sum(0, keepdim=True)
+
+
+def group_totals(values: Tensor, slots: Tensor, groups: int) -> Tensor:
+    """Sums of [rows, columns] over the rows of each slot, as [groups, columns]."""
+    if values.shape[1] > 1 and on_host(values):  # there a 2-D index_add_ starts an operator for each row
+        from scipy.sparse import csc_array
+
+        array, rows = values.numpy(), len(slots)
+        members = csc_array((np.ones(rows, array.dtype), slots.numpy(), np.arange(rows + 1)), (groups, rows))
+        return torch.from_numpy(members @ array)
+    totals = values.new_zeros(groups, values.shape[1])
+    if values.shape[1] > 1:
+        return totals.index_add_(0, slots, values)
+    count_into(totals[:, 0], slots, values[:, 0])
+    return totals
 
 
 def count_into(totals: Tensor, index: Tensor, weight: Tensor | None) -> None:

@@ -13,7 +13,7 @@ from lightning_evalkit.config.schema import Config
 from lightning_evalkit.config.thresholds import Threshold
 from lightning_evalkit.errors import InputError, suggest
 from lightning_evalkit.inputs.batch import Rows, arrange, as_keys, as_tensor, is_empty, rows_per_sample, take
-from lightning_evalkit.inputs.staging import LARGEST_STAGED, Stage
+from lightning_evalkit.inputs.staging import LARGEST_STAGED, Stage, cost_of
 from lightning_evalkit.inputs.values import LARGEST
 from lightning_evalkit.kernels.tensors import CPU, home, on_host
 from lightning_evalkit.kernels.threads import spans
@@ -113,7 +113,7 @@ class Evaluation:
         tallies.flags.update(["nested"] * (rows_per_sample(batch) > 1), ["weighted"] * ("sample_weight" in batch))
         if not self.task.uses_ids():
             batch.pop("ids", None)
-        small = stage and batch["preds"].numel() <= LARGEST_STAGED
+        small = stage and cost_of(batch) <= LARGEST_STAGED
         kind = small and Stage.kind_of(batch)
         if not small or kind != self.stage.kind:
             self.fold()

@@ -15,7 +15,7 @@ from lightning_evalkit.results.notes import auroc_error_bound
 from lightning_evalkit.results.resampling import TableSampler, resampled_counts
 
 FEW_ROWS = 30
-_CELLS_AT_ONCE = 1 << 16
+_CELLS_AT_ONCE = 1 << 15
 
 
 class Interval(NamedTuple):
@@ -147,7 +147,7 @@ def _ranked(spec: Spec, summary: Summary, resamples: int, seed: int, together: b
         return measure(spec, sampler.summary_of(summary, *drawn))
 
     size = len(table.cuts) + len(table)
-    blocks = in_threads(block, spans(resamples, _CELLS_AT_ONCE // size), resamples * size)
+    blocks = in_threads(block, spans(resamples, max(_CELLS_AT_ONCE, 1024 * len(table)) // size), resamples * size)
     if not together or blocks[0].per_class is None:
         return np.concatenate([each.value for each in blocks])
     per_class = np.sort(np.concatenate([each.per_class for each in blocks]), 0)

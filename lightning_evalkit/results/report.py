@@ -72,7 +72,7 @@ class _Report:
 
     def _heading(self) -> str:
         plan, threshold = self.plan, self.summary.threshold
-        facts = [plan.task, f"{self.result.count:,} rows"]
+        facts = [plan.title, f"{self.result.count:,} rows"]
         if plan.task == "binary":
             facts.append(f"positive class: {plan.classes.names[plan.positive]}")
         elif plan.classifies:

@@ -32,8 +32,8 @@ class Strata:
         drawn = np.zeros((count, len(self.cells)), np.int64)
         if self._cell_of_row is not None:
             for replicate in drawn if len(self._cell_of_row) else []:
-                rows = rng.integers(self._size, size=len(self._cell_of_row)) + self._first
-                replicate[:] = np.bincount(self._cell_of_row.take(rows), minlength=len(self.cells))
+                rows = rng.integers(self._size, size=len(self._cell_of_row))
+                np.add.at(replicate, self._cell_of_row.take(np.add(rows, self._first, out=rows)), 1)
             return drawn
         for stratum in self.totals.nonzero()[0]:
             filled = self.starts[stratum] + self.cells[self.starts[stratum] : self.starts[stratum + 1]].nonzero()[0]

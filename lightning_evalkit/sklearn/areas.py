@@ -18,7 +18,6 @@ from lightning_evalkit.errors import ConfigError, InputError
 from lightning_evalkit.formulas.ranking import auroc, average_precision, partial_auroc
 from lightning_evalkit.kernels.threads import in_threads, spans
 from lightning_evalkit.sklearn.arguments import BLOCK, as_column, as_scores, as_tensor, as_weights, check_choice
-from lightning_evalkit.sklearn.sweep import counted_table
 from lightning_evalkit.sklearn.targets import Target, check_pos_label
 from lightning_evalkit.sklearn.undefined import warn, warn_undefined
 
@@ -166,14 +165,13 @@ def _ranked(formula: Formula, truth: np.ndarray, scores: np.ndarray, weights: np
 
 
 def _table(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray | None) -> RankTable:
-    if len(scores) == 1 and weights is None:
-        return counted_table(truth[0], np.ascontiguousarray(scores[0]))
     chunk = {"keys": as_tensor(np.negative(scores, order="C")), "truth": as_tensor(truth.view(np.int8))}
     if weights is not None:
         chunk["weight"] = as_tensor(weights.astype(np.float64, copy=False))[None]
     # With a placement, short rankings are sorted together rather than one by one.
     view = View(len(scores), scores.dtype, None if len(scores) == 1 else lambda _, columns, rows: columns)
-    return rank_table([chunk], view, np.int64 if weights is None else np.float64, Ranks(), torch.device("cpu"))
+    count_dtype = np.float64 if weights is not None else np.int32 if scores.size < 2**31 else np.int64
+    return rank_table([chunk], view, count_dtype, Ranks(), torch.device("cpu"))
 
 
 def _averaged(values: np.ndarray, shares: np.ndarray | None, average: str | None) -> Any:

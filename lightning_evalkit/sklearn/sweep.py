@@ -1,12 +1,8 @@
-"""Sweep a threshold down one column of scores.
-
-The engine sorts the classes apart, so that ranks can share the work, and keeps only the positives' scores. Here all
-the rows are at hand, and scikit-learn's thresholds include the negatives', so one sort of both classes serves.
-"""
+"""The points of scikit-learn's ROC curve. Its thresholds include the negatives' scores, which a rank table lacks."""
 
 import numpy as np
 
-from lightning_evalkit.combine.table import RankTable
+from lightning_evalkit.kernels.flagged import sort_flagged
 from lightning_evalkit.kernels.sorting import sort_in_place
 from lightning_evalkit.kernels.threads import spans
 from lightning_evalkit.sklearn.arguments import BLOCK
@@ -15,29 +11,15 @@ from lightning_evalkit.sklearn.arguments import BLOCK
 Points = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-def counted_table(truth: np.ndarray, scores: np.ndarray) -> RankTable:
-    """The rank table of unweighted rows."""
-    scores, hits = _falling(scores, truth)
-    at = hits.nonzero()[0]
-    cuts, tp = scores.take(at), np.arange(1, len(at) + 1, dtype=_count_dtype(hits))
-    if (repeated := cuts[1:] == cuts[:-1]).any():
-        last = np.append(~repeated, True).nonzero()[0]
-        at, cuts, tp = at.take(last), cuts.take(last), tp.take(last)
-    # A tie's negatives follow its positives, so they add to fp only where the last positive ties with the next row.
-    shared = np.append(scores[1:] == scores[:-1], False).take(at).nonzero()[0]
-    at += 1
-    fp = fp_above = np.subtract(at, tp, out=at)
-    if len(shared):
-        fp = fp_above.copy()
-        fp[shared] = len(scores) - scores[::-1].searchsorted(cuts[shared]) - tp[shared]
-    negatives = np.array([len(hits) - np.count_nonzero(hits)], np.float64)
-    return RankTable(np.array([0, len(cuts)]), np.negative(cuts, out=cuts), tp, fp, fp_above, negatives)
-
-
 def counted_points(truth: np.ndarray, scores: np.ndarray, corners_only: bool) -> Points:
     """The counts at every distinct score, or only where the curve changes its step."""
-    scores, hits = _falling(scores, truth)
-    last, dtype = np.append(scores[1:] != scores[:-1], True), _count_dtype(hits)
+    runs = sort_flagged([(-scores, truth)], np.empty(len(scores), scores.dtype))
+    keys, hits = (
+        np.concatenate([run.keys(run.codes) for run in runs]),
+        np.concatenate([run.flags(run.codes) for run in runs]),
+    )
+    scores, dtype = np.subtract(0, keys, out=keys), np.int32 if len(keys) < 2**31 else np.int64
+    last = np.append(scores[1:] != scores[:-1], True)
     size, filled, found = np.count_nonzero(last), 0, 0
     fp, tp = np.empty(size, dtype), np.empty(size, dtype)
     for span in spans(len(scores), BLOCK):
@@ -49,35 +31,6 @@ def counted_points(truth: np.ndarray, scores: np.ndarray, corners_only: bool) ->
         filled, found = out.stop, running[-1]
     points = fp, tp, scores[:size]
     return _corners(points) if corners_only else points
-
-
-def _count_dtype(rows: np.ndarray) -> type[np.signedinteger]:
-    """At this speed, touching fresh memory is much of the cost."""
-    return np.int32 if len(rows) < 2**31 else np.int64
-
-
-def _falling(scores: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Both in falling order of score, with a tie's positives first, at a third of the cost of argsort.
-
-    Magnitudes sort as their bits do. Shifting the sign out makes room for the class, so each sign sorts apart.
-    """
-    bits = scores.view(f"u{scores.itemsize}")
-    packed, split, end = np.empty_like(bits), 0, len(bits)
-    magnitude = ~bits.dtype.type(1)
-    for span in spans(len(bits), BLOCK):  # scores of 0 or more fill it from the front, the others from the back
-        block, below = bits[span] << 1 | ~truth[span], scores[span] < 0
-        if count := int(np.count_nonzero(below)):
-            packed[end - count : end], block = block.compress(below), block.compress(~below)
-        np.bitwise_xor(block, magnitude, out=packed[split : split + len(block)])  # the largest first
-        split, end = split + len(block), end - count
-    sort_in_place(packed[:split])
-    sort_in_place(packed[split:])
-    packed[:split] ^= magnitude
-    hits = packed.astype(np.uint8) & 1 == 0
-    packed >>= 1
-    ordered = packed.view(scores.dtype)
-    ordered[split:] *= -1
-    return ordered, hits
 
 
 def weighed_points(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray, corners_only: bool) -> Points:

@@ -6,12 +6,11 @@ import torch
 from torch import Tensor
 
 from lightning_evalkit.inputs.batch import Rows
-from lightning_evalkit.kernels.tensors import column_totals, count_into, moved
+from lightning_evalkit.kernels.tensors import column_totals, count_into, group_totals, moved
 from lightning_evalkit.tallies.moments import merged_moments, moments_of
 
 MOMENTS = "moments"
 NO_KEYS = torch.empty(0, dtype=torch.int64, device="cpu")
-_WIDE = 1024
 
 
 @dataclass
@@ -102,6 +101,12 @@ class Adder:
         """Sum each column of bools or numbers."""
         self.sums.add(name, self._totals(values))
 
+    def squares(self, name: str, values: Tensor) -> None:
+        if self.keep is None and self.weight is None and self.slots is None and values.shape[1] == 1:
+            self.sums.add(name, values[:, 0].dot(values[:, 0]).view(1, 1))
+        else:
+            self.total(name, values * values)
+
     def mean_of_defined(self, name: str, values: Tensor) -> None:
         """Sum a column that is NaN where it is undefined, and count the rows of both kinds."""
         undefined = values.isnan()
@@ -121,7 +126,7 @@ class Adder:
 
     def moments(self, x: Tensor, y: Tensor | None = None) -> None:
         def for_rows(values: Tensor) -> Tensor:
-            return values if self.slots is None else values[self.slots]
+            return values if self.slots is None else values.index_select(0, self.slots)
 
         self.sums.add(MOMENTS, moments_of(x.double(), None if y is None else y.double(), self._totals, for_rows))
 
@@ -133,11 +138,4 @@ class Adder:
             values = values & self.keep if values.dtype == torch.bool else values.where(self.keep, 0)
         if self.slots is None:
             return column_totals(values)
-        values = values if values.is_floating_point() else values.long()
-        totals = values.new_zeros(len(self.sums), values.shape[1])
-        if values.shape[1] > _WIDE:
-            return totals.index_add_(0, self.slots, values)
-        # On narrow rows, a 2-D index_add_ starts an operator for each one.
-        cells = self.slots[:, None] * values.shape[1] + torch.arange(values.shape[1], device=values.device)
-        count_into(totals.view(-1), cells.flatten(), values.flatten())
-        return totals
+        return group_totals(values if values.is_floating_point() else values.long(), self.slots, len(self.sums))

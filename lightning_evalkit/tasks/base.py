@@ -95,7 +95,7 @@ class Task(ABC):
                 into = adder if values.shape[1] > 1 else whole
                 into.total(f"total:{spec.name}", values)
                 if values.is_floating_point():
-                    into.total(f"squares:{spec.name}", values.square())
+                    into.squares(f"squares:{spec.name}", values)
         widths = [values for name, values in rows.items() if name.startswith("value:") and values.shape[1] > 1]
         if widths:
             adder.total("column_weight", torch.ones_like(widths[0], dtype=torch.bool))

@@ -28,18 +28,19 @@ class Predicted:
 
     preds: Tensor
     target: Tensor
+    error: Tensor
 
 
 @register("mae", on="rows", **_ERROR)
 def mae(batch: Predicted) -> Tensor:
     """The mean absolute error."""
-    return (batch.preds - batch.target).abs()
+    return batch.error.abs()
 
 
 @register("mse", on="rows", **_ERROR)
 def mse(batch: Predicted) -> Tensor:
     """The mean squared error."""
-    return (batch.preds - batch.target).square()
+    return batch.error * batch.error
 
 
 @register("cosine", on="rows", tasks=_TASKS, bounds=(-1, 1), needs=["vectors"])
@@ -109,18 +110,18 @@ class Regression(Task):
     def read(self, batch: Rows, faults: Faults) -> Rows:
         rows = read_common(batch, self.plan.config.ignore_index, faults)
         preds, target = flat(batch["preds"]).double(), rows.pop("target").double()
-        if not surely_within(target, -LARGEST, LARGEST):
+        error = preds - target
+        if not surely_within(error, -LARGEST, LARGEST):
             faults.note("target", target, ~target.isfinite(), rows.get("keep"))
-        if not surely_within(preds, -LARGEST, LARGEST):
             set_aside(rows, ~preds.isfinite())
         if "keep" in rows:
-            preds, target = preds.where(rows["keep"], 0), target.where(rows["keep"], 0)
+            preds, target, error = (values.where(rows["keep"], 0) for values in (preds, target, error))
         pair = {"preds": preds, "target": target} if "moments" in self.plan.needs else {}
-        return rows | pair | self.row_values(Predicted(preds, target))
+        return rows | pair | self.row_values(Predicted(preds, target, error))
 
     def add(self, rows: Rows, adder: Adder) -> None:
         if "preds" in rows:
-            adder.total("squared_error", mse(Predicted(rows["preds"], rows["target"])))
+            adder.squares("squared_error", rows["preds"] - rows["target"])
             adder.moments(rows["preds"], rows["target"])
 
     def complaint(self, kind: str) -> str:

@@ -1,5 +1,7 @@
 """The exact silhouette, in float64 tiles: working memory grows with the rows, not with their square."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,7 +12,7 @@ from lightning_evalkit.kernels.hashing import row_hashes
 from lightning_evalkit.kernels.tensors import unit_vectors
 from lightning_evalkit.kernels.threads import spans
 
-_HOST_TILE, _DEVICE_TILE = 512, 8192
+_HOST_TILE, _DEVICE_TILE = 1024, 8192
 
 
 def mean_silhouette(
@@ -28,16 +30,15 @@ def mean_silhouette(
         return np.nan
     vectors = torch.from_numpy(points[order]).to(device, torch.float64)
     tiles = _Cosine(vectors) if distance == "cosine" else _Euclidean(vectors)
-    means = _MeanDistances(labels, sizes, device, _HOST_TILE if device.type == "cpu" else _DEVICE_TILE)
+    tile = _DEVICE_TILE if device.type != "cpu" else _HOST_TILE
+    means = _MeanDistances(labels, sizes, device, tile)
     # Alone, a tile serves its rows and its columns. Ranks instead take whole rows of tiles in turn.
-    mirrored = ranks.size == 1 and distance != "cosine"
-    ours = range(ranks.rank, len(means.spans), ranks.size)
+    mirrored, ours = ranks.size == 1, range(ranks.rank, len(means.spans), ranks.size)
     pairs = [(row, column) for row in ours for column in range(row * mirrored, len(means.spans))]
     for row, column in tqdm(pairs, "silhouette", leave=False, disable=True if ranks.rank else None, delay=1):
-        tile = tiles.between(means.spans[row], means.spans[column])
-        means.absorb(row, column, tile)
+        means.absorb(row, column, tiles)
         if mirrored and row != column:
-            means.absorb(column, row, tile.T)
+            means.absorb(column, row, tiles)
     total = sum(means.silhouettes(means.spans[row]).sum().item() for row in ours)
     return float(ranks.add(np.array([total], np.float64))[0]) / len(order)
 
@@ -55,19 +56,28 @@ class _Euclidean:
         centred = vectors - vectors.mean(0)  # far from the origin, the expansion below would cancel
         squares, ones = centred.square().sum(1, keepdim=True), torch.ones_like(centred[:, :1])
         self.left, self.right = torch.cat([-2 * centred, squares, ones], 1), torch.cat([centred, ones, squares], 1)
+        self._last: tuple[Any, Any] = None, None
 
-    def between(self, rows: slice, columns: slice) -> Tensor:
+    def sums(self, rows: slice, columns: slice, members: Tensor) -> Tensor:
+        """Each row's distances, summed over the columns of each cluster. A tile's mirror image comes free after it."""
+        if self._last[0] == (columns, rows):
+            return (members.T @ self._last[1]).T
         tile = (self.left[rows] @ self.right[columns].T).clamp_(min=0).sqrt_()
-        return tile.fill_diagonal_(0) if rows == columns else tile
+        self._last = (rows, columns), tile.fill_diagonal_(0) if rows == columns else tile
+        return tile @ members
 
 
 class _Cosine:
+    """Cosine distances are linear in the unit vectors, so a tile's sums need no tile."""
+
     def __init__(self, vectors: Tensor) -> None:
         self.units = unit_vectors(vectors)
 
-    def between(self, rows: slice, columns: slice) -> Tensor:
-        tile = (self.units[rows] @ self.units[columns].T).neg_().add_(1).clamp_(min=0)
-        return tile.fill_diagonal_(0) if rows == columns else tile
+    def sums(self, rows: slice, columns: slice, members: Tensor) -> Tensor:
+        sums = members.sum(0) - self.units[rows] @ (self.units[columns].T @ members)
+        if rows == columns:  # a zero vector is at distance 1 even from itself
+            sums -= members * (1 - self.units[rows].square().sum(1, keepdim=True))
+        return sums.clamp_(min=0)
 
 
 class _MeanDistances:
@@ -82,10 +92,10 @@ class _MeanDistances:
         following = np.append(labels, len(sizes))
         self.clusters = [(labels[span.start], following[span.stop], labels[span.stop - 1] + 1) for span in self.spans]
 
-    def absorb(self, row: int, column: int, tile: Tensor) -> None:
+    def absorb(self, row: int, column: int, tiles: _Euclidean | _Cosine) -> None:
         rows, (first, unfinished, end) = self.spans[row], self.clusters[column]
-        clusters = torch.arange(first, end, device=tile.device)
-        sums = tile @ (self.labels[self.spans[column], None] == clusters).double()
+        clusters = torch.arange(first, end, device=self.labels.device)
+        sums = tiles.sums(rows, self.spans[column], (self.labels[self.spans[column], None] == clusters).double())
         sums[:, 0] += self.carried[rows]
         self.carried[rows] = sums[:, -1] if unfinished < end else 0
         if unfinished > first:
