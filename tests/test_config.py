@@ -33,6 +33,7 @@ def test_files_as_people_save_them(name, tmp_path):
     [
         ("", "is empty"),
         ("# nothing yet\n", "is empty"),
+        ("pos_label:", "pos_label: has no value"),
         ("pos_label:0", "space after the colon"),
         ("pos_lable: 0", "pos_lable: is not an option. Did you mean 'pos_label'"),
         ("pos_label: 0\npos_label: 1", "duplicate key"),

@@ -8,7 +8,6 @@ from typing import Any, Literal, Unpack
 
 from torchmetrics import Metric
 
-from lightning_evalkit.callback import keys
 from lightning_evalkit.callback.figures import log_figure
 from lightning_evalkit.callback.frameworks import (
     AnyCallback,
@@ -20,6 +19,7 @@ from lightning_evalkit.callback.frameworks import (
 from lightning_evalkit.callback.outputs import STEPS
 from lightning_evalkit.callback.passes import Pass
 from lightning_evalkit.callback.riders import Riders
+from lightning_evalkit.callback.scalars import log_scalars
 from lightning_evalkit.callback.shards import combined_shard, length_of, shard_of
 from lightning_evalkit.config.plan import difference
 from lightning_evalkit.config.schema import OPTIONS_HELP, Config, Options
@@ -161,7 +161,8 @@ class EvalCallback(AnyCallback):
             if stage == "val" and result.plan.rule and fitted is None:
                 fitted = result.threshold
                 self.threshold = self.threshold if trainer.sanity_checking else fitted
-            self._log(module, prefix, result, finished.riders.compute(ranks))
+            riders = finished.riders.compute(ranks)
+            log_scalars(module, prefix, result, riders, self.log_per_class, self.log_intervals, self.prog_bar)
             notes = [f"{prefix}: {note}" for note in (*finished.notes(ranks), " ".join(result.warnings)) if note]
             if speaks:
                 for note in notes:
@@ -170,27 +171,6 @@ class EvalCallback(AnyCallback):
                 self._told.update(notes)
                 for kind in self.plots if "dropped" not in result.summary.flags and result.count else ():
                     log_figure(trainer, f"{prefix}/{kind}", result.plot(kind))
-
-    def _log(self, module: Any, prefix: str, result: Result, riders: dict[str, Any]) -> None:
-        headline = {name: value for name, value in result.items() if not value.ndim}
-        rest = [*keys.details(result, self.log_per_class, self.log_intervals)]
-        rest += [item for name, value in riders.items() for item in keys.spread(name, value, result.classes)]
-        logged: set[str] = set()
-        for name, value in (*headline.items(), *rest):
-            if name in logged:
-                raise ConfigError(f"{prefix}/{name} would be logged twice. Give the metric another `name`.")
-            logged.add(name)
-            # The value is already the same on every rank. These arguments stop Lightning from averaging it again,
-            # which would move its last bits, and from advising that it should.
-            module.log(
-                f"{prefix}/{name}",
-                value.float() if module.device.type == "mps" else value,
-                prog_bar=self.prog_bar and (name in headline or name in riders),
-                sync_dist=True,
-                rank_zero_only=True,
-                batch_size=1,
-                add_dataloader_idx=False,
-            )
 
     def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
         self._begin(trainer, pl_module, "train")

@@ -56,4 +56,8 @@ def read_options(path: Path) -> dict[str, Any]:
         raise ConfigError("is empty. Write an option such as `pos_label: 1`, or pass no file for the defaults.")
     if not isinstance(content, dict):
         raise ConfigError("must map options to values, as in `pos_label: 1` (with a space after the colon).")
-    return unique_keys(content.items())
+    options = unique_keys(content.items())
+    for key, value in options.items():
+        if value is None and key != "average":  # an unfinished `pos_label:` must not pass for the default
+            raise ConfigError("has no value. Write one, or remove the line.", str(key))
+    return options

@@ -187,10 +187,11 @@ def options_in(source: ConfigSource) -> Mapping[str, Any]:
 
 
 def _explained(error: ValidationError, written: Mapping[str, Any]) -> ConfigError:
-    first = error.errors()[0]
+    first, *others = error.errors()
     key = str(first["loc"][0])
-    meaning = Config.model_fields[key].description
-    return ConfigError(f"cannot be {reprlib.repr(written[key])} ({first['msg']}). {meaning}", key)
+    one_type = all(other["loc"][0] != key for other in others)  # or the message would be about just one of them
+    cause = f" ({first['msg']})" * one_type
+    return ConfigError(f"cannot be {reprlib.repr(written[key])}{cause}. {Config.model_fields[key].description}", key)
 
 
 OPTIONS_HELP = "\n\nOptions:\n" + "\n".join(

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from lightning_evalkit.errors import InputError, listing, warn
 from lightning_evalkit.features.inputs import as_classes, as_numbers, as_table, check_finite
-from lightning_evalkit.kernels.tensors import group_totals, home, on_host, to_numpy
+from lightning_evalkit.kernels.adding import group_totals
+from lightning_evalkit.kernels.tensors import home, on_host, to_numpy
 from lightning_evalkit.kernels.threads import spans
 from lightning_evalkit.tallies.moments import FIELDS, merged_moments
 from lightning_evalkit.tallies.sums import MOMENTS, Adder, Sums

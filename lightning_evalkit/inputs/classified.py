@@ -11,6 +11,7 @@ from lightning_evalkit.inputs.batch import Rows, flat, take
 from lightning_evalkit.inputs.scores import binary_score, decided, finite, log_odds
 from lightning_evalkit.inputs.values import Faults, both, label_index, read_common, set_aside
 from lightning_evalkit.kernels import tensors
+from lightning_evalkit.kernels.argmax import argmax
 
 # How far rounding may carry a probability past 0 or 1. 16-bit floats get two of their own steps instead.
 OVERSHOOT = 1e-3
@@ -57,7 +58,7 @@ class Classified:
         slack = max(OVERSHOOT, 2 * torch.finfo(self.preds.dtype).eps)
         low, high = (-slack, 1 + slack) if bounded else (-math.inf, math.inf)
         if self.multiclass:
-            best, rows["guess"] = tensors.argmax(self.preds)
+            best, rows["guess"] = argmax(self.preds)
             set_aside(rows, best.isnan())
         if (bounded or not self.multiclass) and not tensors.surely_within(self.preds, low, high):
             preds = flat(self.preds)

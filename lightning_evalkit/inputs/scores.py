@@ -7,7 +7,8 @@ from torch import Tensor
 
 from lightning_evalkit.config.plan import Plan
 from lightning_evalkit.config.thresholds import Threshold
-from lightning_evalkit.kernels.tensors import constant, row_sums, widened
+from lightning_evalkit.kernels.adding import row_sums
+from lightning_evalkit.kernels.tensors import constant, widened
 
 
 def finite(logits: Tensor) -> Tensor:

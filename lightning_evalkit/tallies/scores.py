@@ -18,7 +18,8 @@ from torch import Tensor
 from lightning_evalkit.config.plan import Plan
 from lightning_evalkit.config.thresholds import sigmoid
 from lightning_evalkit.inputs.batch import Rows
-from lightning_evalkit.kernels.tensors import count_into, moved, surely_within, transposed, widened
+from lightning_evalkit.kernels.adding import count_into
+from lightning_evalkit.kernels.tensors import moved, surely_within, transposed, widened
 from lightning_evalkit.tallies.chunks import Chunk, Chunks, size_of
 
 _HALVES = {"bfloat16": torch.bfloat16, "float16": torch.float16}

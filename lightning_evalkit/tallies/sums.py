@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from lightning_evalkit.inputs.batch import Rows
-from lightning_evalkit.kernels.tensors import column_totals, count_into, group_totals, moved
+from lightning_evalkit.kernels.adding import column_totals, count_into, group_totals
+from lightning_evalkit.kernels.tensors import moved
 from lightning_evalkit.tallies.moments import merged_moments, moments_of
 
 MOMENTS = "moments"

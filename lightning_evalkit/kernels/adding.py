@@ -1,0 +1,63 @@
+"""Sums and counts that never wait for a device."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_evalkit.kernels.tensors import on_host
+
+_FITS_A_BYTE = 128
+_LANES = 32
+
+
+def row_sums(values: Tensor) -> Tensor:
+    """Sums of [rows, columns] in a fixed order. ``sum`` picks its order by shape, so batch size would move bits."""
+    while (width := values.shape[1]) > 1:
+        halves = values[:, : width // 2] + values[:, width - width // 2 :]
+        if width % 2:
+            halves[:, 0] += values[:, width // 2]
+        values = halves
+    return values
+
+
+def column_totals(values: Tensor) -> Tensor:
+    """Sums of [rows, columns] over the rows, as [1, columns]; int64 for bools."""
+    if values.dtype == torch.bool and on_host(values):
+        flags = values.numpy()
+        if flags.shape[1] == 1:
+            return torch.from_numpy(np.array([[np.count_nonzero(flags)]]))
+        whole = len(flags) // _FITS_A_BYTE * _FITS_A_BYTE
+        bytewise = flags[:whole].view(np.uint8).reshape(_FITS_A_BYTE, -1).sum(0, dtype=np.uint8)
+        totals = bytewise.reshape(-1, flags.shape[1]).sum(0, dtype=np.int64) + flags[whole:].sum(0)
+        return torch.from_numpy(totals[None])
+    return values.sum(0, keepdim=True)
+
+
+def group_totals(values: Tensor, slots: Tensor, groups: int) -> Tensor:
+    """Sums of [rows, columns] over the rows of each slot, as [groups, columns]."""
+    if values.shape[1] > 1 and on_host(values):  # there a 2-D index_add_ starts an operator for each row
+        from scipy.sparse import csc_array
+
+        array, rows = values.numpy(), len(slots)
+        members = csc_array((np.ones(rows, array.dtype), slots.numpy(), np.arange(rows + 1)), (groups, rows))
+        return torch.from_numpy(members @ array)
+    totals = values.new_zeros(groups, values.shape[1])
+    if values.shape[1] > 1:
+        return totals.index_add_(0, slots, values)
+    count_into(totals[:, 0], slots, values[:, 0])
+    return totals
+
+
+def count_into(totals: Tensor, index: Tensor, weight: Tensor | None) -> None:
+    """Add each row's weight (None: 1; bool: 0 or 1) to ``totals[index]``. ``bincount`` would wait for a device."""
+    size = len(totals)
+    if weight is not None and weight.is_floating_point():
+        if size * _LANES <= len(index):  # shorter chains of additions round less
+            lanes = torch.arange(len(index), device=index.device) % _LANES
+            totals += (
+                totals.new_zeros(_LANES * size).index_add_(0, index * _LANES + lanes, weight).view(size, -1).sum(1)
+            )
+        else:
+            totals.index_add_(0, index, weight)
+    else:
+        totals.index_add_(0, index, totals.new_ones(1).expand(len(index)) if weight is None else weight.to(totals))
