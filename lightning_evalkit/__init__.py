@@ -134,7 +134,8 @@ def __getattr__(name: str) -> Any:
         return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
     for task in ("Binary", "Multiclass", "Multilabel"):
         if name.removeprefix(task) in __all__:
-            raise AttributeError(f"One class serves every task: {name.removeprefix(task)}(task={task.lower()!r}).")
+            arguments = f"task={task.lower()!r}" + ", num_classes=..." * (task != "Binary")
+            raise AttributeError(f"One class serves every task: {name.removeprefix(task)}({arguments}).")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

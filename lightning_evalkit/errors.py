@@ -33,10 +33,10 @@ def warn(message: str) -> None:
     warnings.warn(message, EvalWarning, stacklevel=3)
 
 
-def suggest(name: object, known: Iterable[str]) -> str:
+def suggest(name: object, known: Iterable[str], closeness: float = 0.7) -> str:
     """The remedy for an unknown name: the nearest known one, or all of them."""
     known = list(known)
-    nearest = get_close_matches(str(name), known, n=1)
+    nearest = get_close_matches(str(name), known, n=1, cutoff=closeness)
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {listing(known, most=60)}."
 
 
@@ -52,5 +52,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
     except ImportError as error:
         raise ImportError(
             f"This needs {module.partition('.')[0]}, from the {extra!r} extra of lightning-evalkit: "
-            f'run pip install ".[{extra}]" in its source folder.'
+            f"install it again with [{extra}] after the path or URL that you installed it from."
         ) from error

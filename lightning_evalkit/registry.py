@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -101,7 +102,13 @@ def variants(task: str, name: str) -> Mapping[str | None, Formula]:
     homes = [other for other in TASKS if task_module(other) and name.lower() in _by_task[other]]
     if homes:
         raise ConfigError(f"{name!r} does not apply to task {task!r}. Set task to {' or '.join(homes)}.", "metrics")
-    raise ConfigError(f"unknown metric {name!r}. {suggest(name.lower(), _by_task[task])}", "metrics")
+    # A loose match would point to another metric, whose number looks just as plausible.
+    stem = re.sub(r"_score$|_?(macro|micro|weighted)_?", "", name.lower())
+    remedy = suggest(stem, _by_task[task], closeness=0.8)
+    raise ConfigError(
+        f"unknown metric {name!r}. {remedy}" + " Averages go in `average`." * bool(re.search("cro|weighted", name)),
+        "metrics",
+    )
 
 
 def lookup(task: str, name: str, options: Iterable[str] = ()) -> Formula:

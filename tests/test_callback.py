@@ -374,3 +374,8 @@ def test_self_log_on_each_step():
         reference(last_batch)["val/f1"],
         reference(ROWS)["val/f1"],
     )
+
+
+def test_a_near_miss_of_a_keyword_is_mentioned():
+    with pytest.warns(ek.EvalWarning, match="'weights' is not read.*'sample_weight'"):
+        trainer(ek.EvalCallback()).validate(Echo(), loader(ROWS | {"weights": torch.ones(50)}))

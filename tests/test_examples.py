@@ -92,6 +92,8 @@ PRINTS = {
     "regression.py": "pearson",
     "embeddings.py": "silhouette",
     "sklearn_functions.py": "precision",
+    "rare_events.py": "Without the weights",
+    "tokens.py": "micro average",
     "feature_selection.py": "",
 }
 

@@ -154,9 +154,9 @@ def test_a_wrong_shape_or_dtype_raises_at_once_and_changes_nothing(options, batc
     [
         ({}, {"preds": PROBS * 8}, "holds 7, which is not a probability. Set input_type"),
         ({}, {"preds": PROBS - torch.inf}, "holds -inf"),
-        ({}, {"target": TARGET + 1}, r"holds 2, but the labels are 0, 1.*classes"),
+        ({}, {"target": TARGET + 1}, "holds 2, but the labels are 0, 1. If your labels start at 1"),
         ({}, {"target": TARGET * -100}, "holds -100.*ignore_index"),
-        ({}, {"target": TARGET * torch.nan}, "holds nan"),
+        ({}, {"target": TARGET * torch.nan}, "holds nan.*mask="),
         ({}, {"preds": TARGET.float(), "target": PROBS}, "holds 0.875.*swap the arguments"),
         ({}, {"sample_weight": -PROBS}, "sample_weight holds -0.125"),
         ({}, {"sample_weight": PROBS * torch.inf}, "sample_weight holds inf"),

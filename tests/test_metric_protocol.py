@@ -85,7 +85,7 @@ def test_update_and_forward_inside_a_compiled_function():
 
 
 def test_torchmetrics_class_names_point_to_ours():
-    with pytest.raises(AttributeError, match=r"F1Score\(task='multiclass'\)"):
+    with pytest.raises(AttributeError, match=r"F1Score\(task='multiclass', num_classes"):
         ek.MulticlassF1Score  # noqa: B018
     with pytest.raises(ek.ConfigError, match="applies to accuracy"):
         ek.Precision(task="multiclass", num_classes=3, top_k=2)

@@ -95,7 +95,9 @@ class EvalCallback(AnyCallback):
         better |= {name: rider.higher_is_better for name, rider in self.extra_metrics.items()}
         if better.get(metric) is None:
             known = [name for name, direction in better.items() if direction is not None]
-            raise ConfigError(f"{metric!r} is not a logged number with a better direction. {suggest(metric, known)}")
+            raise ConfigError(
+                f"monitor takes a metric's name, not {metric!r}. {suggest(metric.rpartition('/')[2], known)}"
+            )
         if stage not in self.stages:
             raise ConfigError(f"does not include {stage!r}. Add it, or monitor one of {self.stages}.", "stages")
         key = f"{self._prefix(stage, '' if loader is None else str(loader))}/{metric}"

@@ -6,6 +6,8 @@ from typing import Any
 from lightning_evalkit.errors import InputError
 
 _KEYWORDS = frozenset({"sample_weight", "mask", "group", "ids", "n_relevant"})
+_NEAR_MISSES = {"masks": "mask", "groups": "group", "id": "ids"}
+_NEAR_MISSES |= dict.fromkeys(["sample_weights", "weight", "weights"], "sample_weight")
 STEPS = {"train": "training_step", "val": "validation_step", "test": "test_step"}
 
 
@@ -21,6 +23,15 @@ def read_outputs(outputs: Any, stage: str) -> tuple[bool, Any, Any, dict[str, An
             raise InputError(f"{STEPS[stage]} returned both {names}. Return one, or choose with extract=.")
     extras = {key: outputs[key] for key in outputs if key in _KEYWORDS} or None
     return logits is not None, preds if logits is None else logits, labels if target is None else target, extras
+
+
+def near_misses(outputs: Mapping[str, Any]) -> list[str]:
+    """Other keys are the step's own business, but these look as if they were meant for us."""
+    return [
+        f"the step's {key!r} is not read. If it should apply to the metrics, return it as {meant!r}."
+        for key, meant in _NEAR_MISSES.items()
+        if key in outputs and meant not in outputs
+    ]
 
 
 def _nothing_to_read(stage: str, found: str) -> InputError:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lightning_evalkit.callback.outputs import read_outputs
+from lightning_evalkit.callback.outputs import near_misses, read_outputs
 from lightning_evalkit.callback.riders import Riders
 from lightning_evalkit.callback.shards import Shard
 from lightning_evalkit.combine.ranks import Ranks
@@ -19,6 +19,7 @@ class Pass:
         logits, preds, target, extras = read_outputs(outputs, self.stage)
         if logits is not self._logits:
             self._declare(logits)
+            self.shard.notes += near_misses(outputs)
         samples = len(target) if getattr(target, "ndim", 1) else 1
         kept = self.shard.kept(samples)
         if kept <= 0:

@@ -9,6 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 
 from lightning_evalkit.errors import ConfigError
+from lightning_evalkit.registry import TASKS
 
 LARGEST_FILE = 16 << 20
 
@@ -41,7 +42,10 @@ _PARSERS: dict[str, Callable[[str], Any]] = {".yaml": _yaml, ".yml": _yaml, ".to
 def read_options(path: Path) -> dict[str, Any]:
     parse = _PARSERS.get(path.suffix.lower())
     if parse is None:
-        raise ConfigError(f"a config file's name ends in {', '.join(_PARSERS)}. Options go in keywords, as task=...")
+        raise ConfigError(
+            f"the first argument is a config file, ending in {', '.join(_PARSERS)}. "
+            f"Options go in keywords, as task={path.name if path.name in TASKS else 'binary'!r}."
+        )
     try:
         if path.stat().st_size > LARGEST_FILE:
             raise ConfigError(f"is larger than {LARGEST_FILE >> 20} MiB. Check that it is the config file.")

@@ -25,12 +25,14 @@ _AnyCase = BeforeValidator(folded)
 # Spellings that other libraries taught people, and what to write here.
 _FAMILIAR = {
     "num_labels": "Write num_classes, for multilabel too.",
+    **dict.fromkeys(["sample_weights", "weights", "weight"], "Pass sample_weight= with the data."),
     "num_outputs": "Remove it: the first batch gives the number of outputs.",
     "validate_args": "Remove it: the checks are always on, and cheap.",
     "thresholds": "For approximate ranking in constant memory write bins=N; for a decision threshold, threshold.",
     "top_k": "It belongs to one metric: {metric: accuracy, top_k: 5}, or Accuracy(top_k=5).",
     "beta": "It belongs to one metric: {metric: fbeta, beta: 2}, or FBetaScore(beta=2).",
     "max_fpr": "It belongs to one metric: {metric: auroc, max_fpr: 0.1}, or AUROC(max_fpr=0.1).",
+    "multi_class": "One-vs-rest is the default. For one-vs-one write {metric: auroc, multi_class: ovo}.",
     "multidim_average": "Remove it. For a value per sample, pass group= with each sample's id.",
     "num_groups": "Remove it, and pass group= to update: groups need no declaring.",
     "labels": "Write classes to name them, or average_over to choose among them.",

@@ -59,6 +59,8 @@ def parse_spec(entry: str | Mapping[str, Any], task: str, average: str) -> Spec:
     written_at = options.pop("at", None)
     at = None if written_at is None else Rule.parse(written_at, "metrics")
     options = {option: value for option, value in options.items() if value is not None}
+    if options.get("multi_class") == "ovr":  # what every ranking metric does anyway
+        del options["multi_class"]
     formula = registry.lookup(task, metric, options)
     spec = Spec(name, formula, _checked_options(formula, options, task), average, at)
     _check_combination(spec, task)

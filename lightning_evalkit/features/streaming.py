@@ -86,8 +86,8 @@ class _Features(Task):
         by_class = outcome.groups.sums.get(MOMENTS) if outcome.groups else None
         return Outcome(replace(outcome.overall, extras={"width": agreed.width or 1, MOMENTS: by_class}))
 
-    def complaint(self, kind: str) -> str:
-        return _COMPLAINTS.get(kind) or super().complaint(kind)
+    def complaint(self, kind: str, value: float) -> str:
+        return _COMPLAINTS.get(kind) or super().complaint(kind, value)
 
 
 class _FeaturePlan(Plan):

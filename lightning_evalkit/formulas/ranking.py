@@ -16,19 +16,21 @@ def outranked(step: Steps) -> np.ndarray:
     return step.negatives - (step.fp_above + step.fp) / 2
 
 
-@register("auroc", on="ranking", aliases=["auc"], symmetric=True)
+@register("auroc", on="ranking", aliases=["auc", "roc_auc"], symmetric=True)
 def auroc(table: RankTable) -> np.ndarray:
     """The area under the ROC curve: the chance that a positive outranks a negative."""
     return table.sum(outranked) / (table.positives * table.negatives)
 
 
-@register("auroc", on="ranking", aliases=["auc"], when="multi_class", tasks=["multiclass"], needs=["balanced"])
+@register(
+    "auroc", on="ranking", aliases=["auc", "roc_auc"], when="multi_class", tasks=["multiclass"], needs=["balanced"]
+)
 def one_vs_one_auroc(table: RankTable, *, multi_class: Literal["ovo"]) -> np.ndarray:
     """Hand and Till's mean AUROC over pairs of classes."""
     return auroc(table)
 
 
-@register("auroc", on="ranking", aliases=["auc"], when="max_fpr")
+@register("auroc", on="ranking", aliases=["auc", "roc_auc"], when="max_fpr")
 def partial_auroc(table: RankTable, *, max_fpr: Rate, min_fpr: Rate = 0.0, standardize: bool = True) -> np.ndarray:
     """The area between two false positive rates: raw, or by McClish's scale, on which chance is 0.5."""
 
@@ -58,7 +60,7 @@ def log_auc(
     return table.sum(area) / (table.positives * np.log(max_fpr / min_fpr))
 
 
-@register("average_precision", on="ranking", aliases=["ap"])
+@register("average_precision", on="ranking", aliases=["ap", "auprc", "pr_auc"])
 def average_precision(table: RankTable) -> np.ndarray:
     """The mean of the precision at each positive, without interpolation."""
     return table.sum(lambda step: step.tp / (step.tp + step.fp)) / table.positives

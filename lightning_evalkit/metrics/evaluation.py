@@ -218,4 +218,4 @@ def _raise_faults(agreed: Agreement, task: Task) -> None:
             if abs(value) < 1e15 and value.is_integer()
             else f"{value:.7g}"
         )
-        raise InputError(task.complaint(kind).replace("{value}", shown))
+        raise InputError(task.complaint(kind, value).replace("{value}", shown))

@@ -68,11 +68,11 @@ class _Report:
         return f"{float(value):.{self.digits}f}"
 
     def _amount(self, value: float) -> str:
-        return self._number(value) if "weighted" in self.summary.flags else f"{value:.0f}"
+        return f"{value:.7g}" if "weighted" in self.summary.flags else f"{value:.0f}"
 
     def _heading(self) -> str:
         plan, threshold = self.plan, self.summary.threshold
-        facts = [plan.title, f"{self.result.count:,} rows"]
+        facts = [plan.title, f"{self.result.count:,} rows", *["weighted"] * ("weighted" in self.summary.flags)]
         if plan.task == "binary":
             facts.append(f"positive class: {plan.classes.names[plan.positive]}")
         elif plan.classifies:
@@ -108,18 +108,29 @@ class _Report:
         if len(shown) > _MOST_ROWS:
             shown = np.where(support > 0, columns[-1], np.inf).argsort(kind="stable")[:_WORST_SHOWN]
             yield f"The {len(shown)} classes of lowest f1, of {len(support):,}; per_class has them all."
+        asked = [
+            name
+            for name in self.result.per_class
+            if self.result.spec(name).at or name not in ("precision", "recall", "f1")
+        ]
+        asked = [name for name in asked if plan.task != "binary" or self.result.spec(name).average != "binary"]
+        more = [self.result.per_class[name] for name in asked]
         rows = [
             [
                 plan.classes.names[index],
                 *(self._number(column[index]) for column in columns),
                 self._amount(support[index]),
+                *(self._number(column[index]) for column in more),
             ]
             for index in shown
         ]
         for average in ("macro", "weighted"):
             values = (measure(replace(spec, average=average), summary).value[0] for spec in specs)
-            rows.append([f"{average} avg", *map(self._number, values), self._amount(support[plan.averaged].sum())])
-        yield Table(["class", "precision", "recall", "f1", "support"], rows)
+            total = self._amount(support[plan.averaged].sum())
+            rows.append([f"{average} avg", *map(self._number, values), total, *[""] * len(asked)])
+        yield Table(["class", "precision", "recall", "f1", "support", *asked], rows)
+        if not plan.averaged.all():
+            yield f"Left out of the averages: {listing(plan.classes.names[i] for i in np.flatnonzero(~plan.averaged))}."
 
     def _confused_pairs(self) -> Iterator[Table]:
         plan = self.plan

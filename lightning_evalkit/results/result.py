@@ -104,7 +104,9 @@ class Result(Mapping[str, Tensor]):
 
     def __getitem__(self, name: str) -> Tensor:
         if name not in self._specs:
-            raise NotTallied(f"{name!r} was not evaluated, only {listing(self)}. Add it to `metrics`.")
+            raise NotTallied(
+                f"{name!r} is not among {listing(self, 20)}. Add it to `metrics`, or use one of those names."
+            )
         spec = self._specs[name]
         counts = spec.formula.name == "confusion_matrix" and spec.options.get("normalize", "none") == "none"
         return _tensor(self._measured[name].value[0], counts and "weighted" not in self.summary.flags)

@@ -71,7 +71,7 @@ class Task(ABC):
     def uses_ids(self) -> bool:
         return bool(self.plan.config.dedupe or self.plan.config.keep_mistakes)
 
-    def complaint(self, kind: str) -> str:
+    def complaint(self, kind: str, value: float) -> str:
         """The message for a wrong value, with ``{value}`` where that goes."""
         return _COMPLAINTS[kind]
 

@@ -1,5 +1,7 @@
 """Binary, multiclass and multilabel classification."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -89,7 +91,7 @@ class Classification(Task):
             outcome.overall.extras["groups"] = outcome.groups
         return outcome
 
-    def complaint(self, kind: str) -> str:
+    def complaint(self, kind: str, value: float) -> str:
         plan = self.plan
         values = range(2) if plan.task == "multilabel" else plan.given.labels
         labels = f"{values[0]} to {values[-1]}" if isinstance(values, range) and len(values) > 2 else listing(values)
@@ -101,12 +103,24 @@ class Classification(Task):
         if kind == "preds":
             return f"preds holds {{value}}, but the labels are {labels}. If these are scores, set input_type."
         if kind == "target":
-            return (
-                f"target holds {{value}}, but the labels are {labels}. If it should not count, set ignore_index. "
-                "If your labels differ, map them in `classes`, as in {1: cat, 2: dog}, or set task and num_classes. "
-                "If it is a score, swap the arguments: the order is (preds, target)."
-            )
-        return super().complaint(kind)
+            return f"target holds {{value}}, but the labels are {labels}. {_remedy_for_target(value, values)}"
+        return super().complaint(kind, value)
+
+
+def _remedy_for_target(value: float, labels: Sequence[int]) -> str:
+    if math.isnan(value):
+        return "Leave missing labels out with mask=~target.isnan()."
+    if not value.is_integer():
+        return "If it is a score, swap the arguments: the order is (preds, target). Round soft labels first."
+    if value == labels[-1] + 1:
+        return (
+            "If your labels start at 1, subtract 1 or map them in `classes`, as in {1: cat, 2: dog}. If there are "
+            "more classes, set task and num_classes. Only if it marks rows that do not count, set ignore_index."
+        )
+    return (
+        "If it marks rows that do not count, set ignore_index. If it is a class, set task and num_classes, "
+        "or map your labels in `classes`, as in {-1: clean, 1: fraud}."
+    )
 
 
 TASK = Classification

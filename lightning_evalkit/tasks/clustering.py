@@ -99,10 +99,10 @@ class Clustering(Task):
                 extras["silhouette", *options] = mean_silhouette(points, labels[:, 0], ranks, tallies.device, *options)
         return Outcome(replace(outcome.overall, extras=extras))
 
-    def complaint(self, kind: str) -> str:
+    def complaint(self, kind: str, value: float) -> str:
         if kind == "target":
             return "The cluster labels hold {value}, which is not a whole number. Pass (embeddings, labels)."
-        return super().complaint(kind)
+        return super().complaint(kind, value)
 
 
 TASK = Clustering

@@ -124,10 +124,10 @@ class Regression(Task):
             adder.squares("squared_error", rows["preds"] - rows["target"])
             adder.moments(rows["preds"], rows["target"])
 
-    def complaint(self, kind: str) -> str:
+    def complaint(self, kind: str, value: float) -> str:
         if kind == "target":
             return "target holds {value}. Leave missing targets out with mask=target.isfinite()."
-        return super().complaint(kind)
+        return super().complaint(kind, value)
 
 
 TASK = Regression

@@ -127,12 +127,12 @@ class Retrieval(Task):
             parts.append(_hits(_with_text_order(joined, {code: text for each in texts for code, text in each.items()})))
         return Outcome(replace(outcome.overall, extras={"hits": _joined(parts)}))
 
-    def complaint(self, kind: str) -> str:
+    def complaint(self, kind: str, value: float) -> str:
         if kind == "target":
             return "target holds {value}, but relevance is 0, 1, 2, ... Set ignore_index, or check the argument order."
         if kind == "n_relevant":
             return "n_relevant holds {value}. It counts a query's relevant items: 0, 1, 2, ..."
-        return super().complaint(kind)
+        return super().complaint(kind, value)
 
 
 def _items(chunk: Rows) -> Arrays:
