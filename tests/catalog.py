@@ -19,7 +19,7 @@ def entries(task):
         needed = [name for name, option in formula.options.items() if option.default is option.empty]
         entry = {"metric": formula.name, **{name: _OPTIONS[name] for name in needed}}
         averaged = formula.on in ("counts", "ranking") or (task == "multilabel" and formula.on == "agreement")
-        for average in AVERAGES[task][: None if averaged or task == "regression" else 1]:
+        for average in AVERAGES[task][: None if averaged or formula.on in ("rows", "parts") else 1]:
             if ("balanced" in formula.needs and average != "macro") or (formula.on, average) == (
                 "agreement",
                 "samples",

@@ -259,3 +259,35 @@ def test_multiclass_histogram_is_exact(route):
         metric.update(*batch)
     close(metric.compute(), sk.roc_auc_score(np.eye(3)[target], probs.double(), average=None))
     assert metric.metric_state["tallies"]["scores"] == []
+
+
+@pytest.mark.parametrize("scored", [0, 1])
+def test_binary_micro_ranking_is_that_of_both_columns(scored, route):
+    rng = np.random.default_rng(0)
+    target = rng.integers(2, size=60)
+    logits = rng.normal(size=60) + (target == scored)
+    both = np.eye(2)[(target == scored) * 1], expit(np.stack([-logits, logits], 1))
+    for preds, kind in ((logits, "logits"), (expit(logits), "probs")):
+        result = ek.evaluate(
+            preds, target, input_type=kind, score_label=scored, average="micro", metrics=["auroc", "ap"]
+        )
+        close(result["auroc"], sk.roc_auc_score(*both, average="micro"))
+        close(result["ap"], sk.average_precision_score(*both, average="micro"))
+    with pytest.raises(ek.ConfigError, match="one scale"):
+        ek.AUROC(input_type="scores", average="micro")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_logits_that_are_permutations_or_shifts_tie(dtype):
+    rng = np.random.default_rng(0)
+    logits, target = rng.integers(3, size=(3000, 5)), rng.integers(5, size=3000)
+    probs = softmax(logits, 1).round(10)
+    ours = value(torch.tensor(logits, dtype=dtype), target, "ap", task="multiclass", num_classes=5, input_type="logits")
+    close(ours, sk.average_precision_score(np.eye(5)[target], probs))
+
+
+def test_one_common_label_among_many(route):
+    rng = np.random.default_rng(0)
+    target = rng.random((3000, 400)) < np.append(0.99, np.full(399, 0.005))
+    probs = rng.random(target.shape).astype(np.float32)
+    close(value(probs, target, "auroc", task="multilabel", num_classes=400), sk.roc_auc_score(target, probs))

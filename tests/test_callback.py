@@ -379,3 +379,32 @@ def test_self_log_on_each_step():
 def test_a_near_miss_of_a_keyword_is_mentioned():
     with pytest.warns(ek.EvalWarning, match="'weights' is not read.*'sample_weight'"):
         trainer(ek.EvalCallback()).validate(Echo(), loader(ROWS | {"weights": torch.ones(50)}))
+
+
+def test_wrapped_riders_and_ignored_rows():
+    extremes = {"mae": torchmetrics.MinMaxMetric(torchmetrics.MeanAbsoluteError())}
+    (values,) = trainer(ek.EvalCallback(extra_metrics=extremes)).validate(Echo(), loader(ROWS))
+    assert values["val/mae/raw"] == approx((ROWS["logits"] - ROWS["target"]).abs().mean().item())
+    with pytest.raises(ek.ConfigError, match="would count the rows whose target is -100"):
+        ek.EvalCallback(ignore_index=-100, extra_metrics=extremes)
+
+
+def test_a_training_step_may_skip_a_batch():
+    class Skips(Echo):
+        def training_step(self, batch, batch_idx):
+            return None if batch_idx == 1 else super().training_step(batch)
+
+    trainer(callback := ek.EvalCallback(stages="train")).fit(Skips(), loader(ROWS))
+    assert callback.results["train"].count == 42
+
+
+def test_the_cut_belongs_to_the_weights_and_to_their_last_validation():
+    callback = ek.EvalCallback(**RULE)
+    runner = trainer(callback)
+    runner.validate(Echo(), loader(ROWS))
+    runner.save_checkpoint("stored.ckpt")
+    runner.validate(Echo(), loader(SATURATED), ckpt_path="stored.ckpt")
+    assert runner.test(Echo(), loader(SATURATED_TEST), ckpt_path="stored.ckpt") == [at_the_validation_cut("test")]
+    runner.fit(Echo(), loader(ROWS))
+    with pytest.raises(ek.ConfigError, match="no cut has been fitted"):
+        runner.test(Echo(), loader(ROWS))

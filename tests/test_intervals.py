@@ -149,3 +149,17 @@ def test_compare_regression():
     assert found["mae"][1:3] == pytest.approx(paired, abs=0.01)
     assert found["r2"].difference == pytest.approx(sk.r2_score(target, a) - sk.r2_score(target, b))
     assert found["r2"].low > 0
+
+
+def test_cells_that_only_one_model_lacks_are_not_paired():
+    logits, target = multilabel(np.random.default_rng(0))
+    holed = logits.copy()
+    holed[0, 0] = np.nan
+    with pytest.raises(ek.InputError, match="not paired"):
+        ek.compare(logits, holed, target, task="multilabel", num_classes=3, input_type="logits", nan_policy="omit")
+
+
+def test_a_label_with_no_cut_outside_the_average():
+    options = {"task": "multilabel", "num_classes": 2, "average_over": [0], "threshold": {"maximize": "f1"}}
+    low, high, _ = ek.evaluate([[0.9, 0.2], [0.1, 0.3], [0.8, 0.4]], [[1, 0], [0, 0], [1, 0]], **options).interval("f1")
+    assert low < high == 1

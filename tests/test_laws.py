@@ -223,3 +223,11 @@ def test_each_formula_has_a_class_that_gives_the_same_value(setup):
         options = {key: value for key, value in entry.items() if key not in ("metric", "name")}
         metric = by_formula[entry["metric"]](setup.config, **options)
         assert_same(setup, {entry["name"]: metric(**rows)}, {entry["name"]: together[entry["name"]]})
+
+
+def test_an_epoch_of_nothing_but_nan_gives_nan_of_the_usual_shapes(setup, route):
+    rows = setup.rows() | ({"sample_weight": torch.ones(90)} if setup.takes_weights else {})
+    usual, values = observed(setup.fed(rows)), observed(setup.fed(rows | {"preds": rows["preds"] * torch.nan}))
+    for spec in setup.config.plan.specs:
+        assert values[spec.name].isnan().all()
+        assert values[spec.name].ndim == usual[spec.name].ndim

@@ -67,7 +67,7 @@ def test_format_1_opens_and_merges_with_new_rows(name):
 def test_format_1_of_the_callback_opens():
     callback = ek.EvalCallback(threshold={"recall": 0.95})
     callback.load_state_dict(torch.load(FIXTURES / "format_1.pt", weights_only=True)[callback.state_key])
-    assert callback.threshold == ek.Threshold((41.5,), "logits")
+    assert callback.threshold == ek.Threshold((41.5,), "logits", fitted=True)
 
 
 def test_a_newer_format_or_another_config_is_refused_and_nothing_is_lost():
@@ -96,3 +96,12 @@ def test_state_is_stored_only_when_persistent_and_loading_replaces_it():
     module["f1"].update(PROBS, TARGET)
     module.load_state_dict(state)
     assert module["f1"].result().count == 6
+
+
+def test_format_1_indexes_a_histogram_by_the_bits_of_the_negated_score():
+    """A histogram is too large for the fixture."""
+    metric = ek.AUROC()
+    metric.update(torch.full((400_000,), 0.5, dtype=torch.bfloat16), torch.ones(400_000))
+    histogram = metric.metric_state["tallies"]["histograms"]["bfloat16"]
+    assert histogram.shape == (1, 65_536, 2)
+    assert histogram[0, 0xBF00].tolist() == [0, 400_000]

@@ -143,3 +143,40 @@ def test_mistakes_take_bounded_memory():
     assert len(state["id_names"]) <= 4
     assert state["mistakes"]["merit"].numel() == 4
     assert all(isinstance(mistake.id, str) for mistake in evaluator.result().mistakes())
+
+
+@pytest.mark.parametrize("average", ["binary", "macro", "none"])
+def test_at_moves_the_cut_of_whole_table_metrics_under_any_average(average):
+    metrics = [{"metric": name, "at": {"recall": 1}} for name in ("accuracy", "mcc", "kappa", "balanced_accuracy")]
+    assert set(
+        ek.evaluate([0.1, 0.2, 0.3, 0.4], [0, 0, 1, 1], average=average, metrics=metrics).to_dict().values()
+    ) == {1}
+    with pytest.raises(ek.ConfigError, match="Give the rule as `threshold`"):
+        ek.DemographicParity(at={"recall": 1})
+
+
+@pytest.mark.parametrize("positive", [0, 1])
+def test_a_cut_fitted_in_float64_holds_in_float32(positive):
+    probs, target = torch.tensor([0.125, 0.3, 0.7, 0.875]), [0, 0, 1, 1]
+    fitted = ek.evaluate(probs.tolist(), target, pos_label=positive, threshold={"recall": 1}, keep_mistakes=3)
+    assert fitted.mistakes() == []
+    assert ek.evaluate(probs, target, pos_label=positive, threshold=fitted.threshold)["f1"] == 1
+
+
+@pytest.mark.filterwarnings("ignore::lightning_evalkit.EvalWarning")
+@pytest.mark.parametrize("rule", [{"recall": 1}, {"recall": 0.5}, {"fpr": 0}])
+@pytest.mark.parametrize("positive", [0, 1])
+@pytest.mark.parametrize("target", [[0, 1, 1, 0], [1, 0, 0, 1]])
+@pytest.mark.parametrize(("extreme", "bins"), [(math.inf, None), (70.0, 4096)])
+def test_rules_at_the_ends_of_the_scale(rule, positive, target, extreme, bins):
+    logits, holds = np.array([extreme, 1, 0, -extreme]), np.equal(target, positive)
+    if "recall" in rule:
+        expected = searched(
+            np.array([3, 2, 1, 0]) * (2 * positive - 1), holds, lambda tp, fp, p, n: tp / p >= rule["recall"]
+        )
+    else:
+        expected = (int(holds[0]), 0)
+    options = {"input_type": "logits", "pos_label": positive, "bins": bins}
+    fitted = ek.evaluate(logits, target, threshold=rule, **options)
+    for result in (fitted, ek.evaluate(logits, target, threshold=fitted.threshold, **options)):
+        assert (result.confusion.tp, result.confusion.fp) == expected

@@ -18,7 +18,7 @@ from lightning_evalkit.callback.frameworks import (
 )
 from lightning_evalkit.callback.outputs import STEPS
 from lightning_evalkit.callback.passes import Pass
-from lightning_evalkit.callback.riders import Riders
+from lightning_evalkit.callback.riders import Riders, check_riders
 from lightning_evalkit.callback.scalars import log_scalars
 from lightning_evalkit.callback.shards import combined_shard, length_of, shard_of
 from lightning_evalkit.config.plan import difference
@@ -82,9 +82,11 @@ class EvalCallback(AnyCallback):
         self.name, self.extract, self.split, self.prog_bar = name, extract, split, prog_bar
         self.log_per_class, self.log_intervals = log_per_class, log_intervals
         self.extra_metrics = dict(extra_metrics or {})
+        check_riders(self.extra_metrics, self.config.ignore_index)
         self.results: dict[str, Result] = {}
         self.threshold: Threshold | None = None  # what the rule gave on the last validation
         self._restored = False
+        self._validated: dict[Any, Threshold] = {}  # the checkpoint that validate() last ran on, with its cut
         self._passes: dict[str, dict[str, Pass]] = {}
         self._running: dict[str, list[Pass]] = {}
         self._told: set[str] = set()
@@ -162,7 +164,9 @@ class EvalCallback(AnyCallback):
             self.results["/".join(filter(None, (stage, loader)))] = result
             if stage == "val" and result.plan.rule and fitted is None:
                 fitted = result.threshold
-                self.threshold = self.threshold if trainer.sanity_checking else fitted
+                if not trainer.sanity_checking:
+                    self.threshold = fitted
+                    self._validated = {str(trainer.ckpt_path): fitted} if trainer.state.fn == "validate" else {}
             riders = finished.riders.compute(ranks)
             log_scalars(module, prefix, result, riders, self.log_per_class, self.log_intervals, self.prog_bar)
             notes = [f"{prefix}: {note}" for note in (*finished.notes(ranks), " ".join(result.warnings)) if note]
@@ -174,13 +178,22 @@ class EvalCallback(AnyCallback):
                 for kind in self.plots if "dropped" not in result.summary.flags and result.count else ():
                     log_figure(trainer, f"{prefix}/{kind}", result.plot(kind))
 
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        """The weights are about to change, so an earlier cut lapses, unless this run resumes and will refit it."""
+        self._validated = {}
+        if not (self._restored and trainer.enable_validation):
+            self.threshold = None
+
     def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
         self._begin(trainer, pl_module, "train")
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         if "train" not in self._running:  # a resumed epoch has no start
             self._begin(trainer, pl_module, "train")
-        self._add("train", outputs, batch, batch_idx, 0)
+        if not outputs and pl_module.automatic_optimization and "train" in self._running:
+            self._running["train"][0].shard.batches += 1  # the step returned None to skip this batch
+        else:
+            self._add("train", outputs, batch, batch_idx, 0)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         self._end(trainer, pl_module, "train")
@@ -198,7 +211,9 @@ class EvalCallback(AnyCallback):
 
     def on_test_epoch_start(self, trainer: Any, pl_module: Any) -> None:
         if "test" in self.stages and self.config.plan.rule:
-            if trainer.ckpt_path is not None and not self._restored:
+            if trainer.ckpt_path is not None and str(trainer.ckpt_path) in self._validated:
+                self.threshold = self._validated[str(trainer.ckpt_path)]
+            elif trainer.ckpt_path is not None and not self._restored:
                 self.threshold = None  # a cut fitted on other weights than the checkpoint's would be silently wrong
                 if state := stored_callback_state(trainer, self.state_key):
                     self.load_state_dict(state)

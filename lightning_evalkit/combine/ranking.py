@@ -31,9 +31,11 @@ def rank_table(chunks: list[Chunk], view: View, count_dtype: Any, ranks: Ranks, 
 
     counts = np.zeros(2 * len(cuts) + view.columns, count_dtype)
     table = _over(counts, starts, keys, tp)
-    if view.placement is None and not on_host:
+    # The device pads every class to the most cuts of any, which one common label among thousands would blow up.
+    pads_little = view.columns * np.diff(starts).max() <= 4 * len(cuts) + _COLUMN_BLOCK_CELLS
+    if view.placement is None and not on_host and pads_little:
         _count_on_device(chunks, table, device)
-    elif view.placement is None and view.columns > 1:
+    elif view.placement is None and on_host and view.columns > 1:
         _count_by_column(chunks, table)
     else:
         _count_together(Ordered(view.cells(chunks, positive=False), view.columns), cuts, table)

@@ -1,6 +1,6 @@
 """The rank tables that an evaluation needs: by class, pooled, one-vs-one and by row, for all rows or by group."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -42,7 +42,15 @@ class Views:
 
     def pooled(self) -> RankTable:
         """Every class's cells in one column."""
-        return self._table(self.chunks, 1, lambda _, classes, rows: self._averaged(classes, 0), self.agreed.count_dtype)
+        views, plan = self, self.plan
+        if plan.task == "binary" and plan.input_type == "probs":
+            # The other class ranks by -p, which is exact, but beside p it must stand as 1 - p.
+            shift = (torch.arange(2, device="cpu")[:, None] != plan.score_label).double()
+            chunks = [chunk | {"keys": chunk["keys"].cpu() - shift} for chunk in self.chunks]
+            views = replace(self, chunks=chunks, agreed=replace(self.agreed, key_dtype=np.float64))
+        return views._table(
+            views.chunks, 1, lambda _, classes, rows: self._averaged(classes, 0), self.agreed.count_dtype
+        )
 
     def balanced(self) -> RankTable:
         """Each negative weighs one over its class's total. A class's AUROC is then its one-vs-one mean."""

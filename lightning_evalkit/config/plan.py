@@ -165,6 +165,13 @@ class Plan:
                 "Raise it, or leave the matrix out of `metrics`: per-class counts do not need it.",
                 "max_memory",
             )
+        pooled = [spec.name for spec in self.specs if spec.formula.on == "ranking" and spec.average == "micro"]
+        if pooled and self.task == "binary" and (self.input_type == "scores" or config.bins):
+            raise ConfigError(
+                f"the micro average of {listing(pooled)} puts both classes on one scale, which `scores` and `bins` "
+                "do not give. Use `average: binary`.",
+                "metrics",
+            )
         if config.bins and self.ranks_whole_rows:
             raise ConfigError("drops the rows, which one-vs-one and per-sample values need. Remove it.", "bins")
 

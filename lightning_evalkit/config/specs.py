@@ -96,6 +96,8 @@ def _check_combination(spec: Spec, task: str) -> None:
     formula, problem = spec.formula, None
     if spec.at and ("decisions" not in formula.needs or (task != "binary" and formula.on != "counts")):
         problem = "cannot take `at`, which moves the threshold of a count metric such as recall. Remove it"
+    elif spec.at and "groups" in formula.needs:
+        problem = "cannot take `at`, as all the groups share one cut. Give the rule as `threshold`"
     elif spec.average == "samples" and (spec.at or formula.on == "agreement"):
         problem = "has no samples average. Give it `average: macro`"
     elif "balanced" in formula.needs and spec.average not in ("macro", "none"):

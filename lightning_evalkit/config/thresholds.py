@@ -59,12 +59,13 @@ def as_number(cuts: Any, scale: str) -> np.ndarray:
 class Threshold:
     """An exact cut, or one per label. Pass it as ``threshold`` to get the same decisions again.
 
-    ``float()`` gives the number, which loses nothing except on logits beyond about 20.
+    ``float()`` gives the number to show. It is rounded, so passing that back may move a row that lies at the cut.
     """
 
     cuts: tuple[float, ...]
     scale: str
     score_label: int = 1
+    fitted: bool = False  # it was taken from scores, so it must not be rounded as a user's number is
 
     def on(self, scale: str) -> "Threshold":
         if scale == self.scale:

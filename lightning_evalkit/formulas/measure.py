@@ -52,10 +52,12 @@ class _Measurement:
         self.spec, self.summary, self.plan = spec, summary, summary.plan
         self.fill = float(self.plan.config.zero_division)
         self.notes: list[str] = []
+        # Whether an `at` rule has only the positive class's cut to find, rather than one for each class.
+        self.one_cut = self.plan.task == "binary" and (spec.average == "binary" or spec.formula.on != "counts")
 
     def run(self) -> Measured:
         spec, plan = self.spec, self.plan
-        if spec.at and plan.task == "binary" and spec.average == "binary":
+        if spec.at and self.one_cut:
             at = self._counts_at_rule()
             side = Counts(*(array[:, [plan.ranked.index(plan.positive)]] for array in at.arrays()))
             self.summary = self.summary.with_sides(side if plan.positive else side.flipped())
@@ -93,7 +95,7 @@ class _Measurement:
 
     def _by_class(self, formula: Any) -> Measured:
         spec, plan = self.spec, self.plan
-        counts = self._counts_at_rule() if spec.at and spec.average != "binary" else self.summary.counts
+        counts = self._counts_at_rule() if spec.at and not self.one_cut else self.summary.counts
         outcome = formula(counts)
         values, undefined = self._divided(outcome)
         if spec.average == "binary":
@@ -150,10 +152,11 @@ class _Measurement:
     def _on_rows(self) -> Measured:
         """A formula gave one value for each row, or one for each of its columns."""
         spec, plan = self.spec, self.plan
-        totals = self.summary.sum(f"total:{spec.name}")
-        by_column = totals.shape[1] > 1
-        weights = self.summary.sum("column_weight" if by_column else "weight")
-        if not by_column:
+        each_label = plan.task == "multilabel" and "whole_rows" not in spec.needs
+        each_output = plan.task == "regression" and "vectors" not in spec.needs
+        totals = self.summary.sum(f"total:{spec.name}", plan.columns if each_label else 1)
+        weights = self.summary.sum("column_weight" if totals.shape[1] > 1 else "weight")
+        if totals.shape[1] == 1 and not (spec.average == "none" and (each_label or each_output)):
             return Measured(totals[:, 0] / weights[:, 0], ratio=(totals[:, 0], weights[:, 0]))
         values = totals / weights
         included = (weights > 0) & (plan.averaged if plan.classifies else True)
@@ -201,10 +204,10 @@ class _Measurement:
             *(array.reshape(self.summary.size, -1) for array in operating_point(table, rule).counts.arrays())
         )
         unmet = np.isnan(counts.tp)
-        if self.spec.average == "binary":
+        if self.one_cut:
             unmet = unmet[:, [self.plan.ranked.index(self.plan.positive)]]
         if unmet.any():
-            where = "" if self.spec.average == "binary" else f" for {self._classes(unmet)}"
+            where = "" if self.one_cut else f" for {self._classes(unmet)}"
             self.notes.append(f"{self.spec.name} is NaN{where}: no threshold reaches {rule}.")
         if scarce := too_few_negatives(rule, table):
             self.notes.append(f"{self.spec.name}: {scarce}")

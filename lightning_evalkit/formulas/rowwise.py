@@ -81,20 +81,22 @@ def _over_relevant(batch: Classified, values: Tensor, without_any: float) -> Ten
     return (values.where(relevant, 0).sum(1, keepdim=True) / count).where(count > 0, without_any)
 
 
-@register("coverage_error", on="rows", tasks=["multilabel"], needs=["scores"], **LOSS)
+@register("coverage_error", on="rows", tasks=["multilabel"], needs=["scores", "whole_rows"], **LOSS)
 def coverage_error(batch: Classified) -> Tensor:
     """How far down a row's ranking one must go to cover its true labels."""
     return _at_or_above(batch, batch.counts).where(batch.truth & batch.counts, 0).amax(1, keepdim=True)
 
 
-@register("ranking_average_precision", on="rows", tasks=["multilabel"], needs=["scores"], aliases=["lrap"])
+@register(
+    "ranking_average_precision", on="rows", tasks=["multilabel"], needs=["scores", "whole_rows"], aliases=["lrap"]
+)
 def ranking_average_precision(batch: Classified) -> Tensor:
     """The mean precision at each true label of a row; 1 for a row with none."""
     precision = _at_or_above(batch, batch.truth & batch.counts) / _at_or_above(batch, batch.counts)
     return _over_relevant(batch, precision, 1)
 
 
-@register("ranking_loss", on="rows", tasks=["multilabel"], needs=["scores"], higher_is_better=False)
+@register("ranking_loss", on="rows", tasks=["multilabel"], needs=["scores", "whole_rows"], higher_is_better=False)
 def ranking_loss(batch: Classified) -> Tensor:
     """The share of a row's pairs of a true and a false label that are in the wrong order, or tied."""
     false = ~batch.truth & batch.counts

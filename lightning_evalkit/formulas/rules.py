@@ -49,13 +49,15 @@ def operating_point(table: RankTable, rule: Rule) -> OperatingPoint:
     keys = np.where(met, -np.inf, np.nan).astype(table.cuts.dtype)
     tp, fp = np.where(met, 0, np.nan), np.where(met, 0, np.nan)
     keys[on_cut], tp[on_cut], fp[on_cut] = (array[cuts[on_cut]] for array in (table.cuts, table.tp, table.fp))
+    keys[on_cut] = keys[on_cut].clip(min=np.finfo(keys.dtype).min)  # a cut at an infinite score does flag it
     return OperatingPoint(keys, Counts(tp, fp, positives - tp, np.maximum(negatives - fp, 0)))
 
 
 def cuts_of(keys: np.ndarray, label: int, plan: Plan) -> np.ndarray:
     """The thresholds on ``score_label``'s score that flag the rows of class ``label`` at or before these keys."""
     if plan.task == "binary" and label != plan.score_label:
-        return np.nextafter(keys, keys.dtype.type(np.inf))
+        with np.errstate(over="ignore"):
+            return np.where(keys == -np.inf, keys, np.nextafter(keys, keys.dtype.type(np.inf)))
     return 0 - keys
 
 

@@ -1,7 +1,9 @@
 """Scores on the scale that ranks them. Logits never pass through a saturating sigmoid or softmax."""
 
 import math
+from functools import lru_cache, reduce
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,7 +26,8 @@ def binary_score(preds: Tensor, plan: Plan) -> Tensor:
         return preds
     ours = plan.pool or [plan.score_label]
     if plan.input_type != "logits":
-        return preds[:, ours[0], None] if len(ours) == 1 else row_sums(widened(_columns(preds, ours)))
+        preds = preds if len(ours) == 1 else widened(preds)
+        return reduce(torch.add, [preds[:, column, None] for column in ours])
     logits, others = finite(preds), [column for column in range(preds.shape[1]) if column not in ours]
     return _log_sum_exp(_columns(logits, ours)) - _log_sum_exp(_columns(logits, others))
 
@@ -55,9 +58,20 @@ def log_odds(logits: Tensor, top_class: Tensor) -> Tensor:
     return shifted.sub_(top).sub_(others).scatter_(1, top_class, top - second - rest.log())
 
 
+@lru_cache(256)
+def _in_dtype(threshold: Threshold, dtype: torch.dtype) -> list[float]:
+    exact = np.array(threshold.cuts)
+    with np.errstate(over="ignore"):
+        cuts = exact.astype(np.float32 if dtype == torch.float32 else np.float64)
+        if threshold.fitted:
+            cuts = np.where(cuts < exact, np.nextafter(cuts, cuts.dtype.type(np.inf)), cuts)
+            cuts[exact == np.inf] = np.nan  # it means that no score reaches it, not even an infinite one
+    return cuts.tolist()
+
+
 def decided(score: Tensor, threshold: Threshold) -> Tensor:
     """Where the larger label is predicted. ``score_label`` is, when its score reaches the cut."""
     score = widened(score)
-    one_number = len(threshold.cuts) == 1 and abs(threshold.cuts[0]) < 1e38
-    reached = score >= (threshold.cuts[0] if one_number else constant(threshold.cuts, score))  # in the score's dtype
+    cuts = _in_dtype(threshold, score.dtype)
+    reached = score >= (cuts[0] if len(cuts) == 1 else constant(cuts, score))
     return reached if threshold.score_label else ~reached

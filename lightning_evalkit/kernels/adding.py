@@ -10,14 +10,13 @@ _FITS_A_BYTE = 128
 _LANES = 32
 
 
-def row_sums(values: Tensor) -> Tensor:
-    """Sums of [rows, columns] in a fixed order. ``sum`` picks its order by shape, so batch size would move bits."""
-    while (width := values.shape[1]) > 1:
-        halves = values[:, : width // 2] + values[:, width - width // 2 :]
-        if width % 2:
-            halves[:, 0] += values[:, width // 2]
-        values = halves
-    return values
+def row_sums(terms: Tensor) -> Tensor:
+    """Sums of [rows, columns] that lie in [0, 1], in fixed point.
+
+    A float sum depends on its order, so batch size would move bits, and rows that are permutations would not tie.
+    """
+    scale = 2.0 ** (62 - terms.shape[1].bit_length())
+    return (terms * scale).long().sum(1, keepdim=True).to(terms.dtype) / scale
 
 
 def column_totals(values: Tensor) -> Tensor:

@@ -24,8 +24,8 @@ def home(device: torch.device) -> torch.device:
 
 
 def moved(tensor: Tensor, device: torch.device) -> Tensor:
-    """A copy from the host does not wait for the device."""
-    return tensor.to(device, non_blocking=tensor.is_cpu and device.type == "cuda")
+    """A copy from pageable memory need not wait. One from pinned memory must, or its owner could refill it first."""
+    return tensor.to(device, non_blocking=tensor.is_cpu and device.type == "cuda" and not tensor.is_pinned())
 
 
 def constant(values: Any, like: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ from statistics import NormalDist
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
-import torch
 
 from lightning_evalkit.combine.summary import Summary
 from lightning_evalkit.config.schema import Config, ConfigSource, Options
@@ -61,9 +60,7 @@ def compare(
     for name, model in (("a", a), ("b", b)):
         model.result.warn(f"preds_{name}: ")
     defined = [spec for spec in specs if not math.isnan(a.result[spec.name] - b.result[spec.name])]
-    if defined and not all(
-        torch.equal(a.rows[key], b.rows[key]) for key in {"ids", "keep"} & a.rows.keys() & b.rows.keys()
-    ):
+    if defined and not a.counts_the_cells_of(b):
         raise InputError("The models have NaN in different rows, so the rows are not paired. Mask them in both.")
 
     found = {spec.name: Comparison(math.nan, math.nan, math.nan, math.nan, "undefined") for spec in specs}

@@ -64,6 +64,10 @@ class Model:
             found += [row, cuts.searchsorted(ours) + (0 if side else cuts.searchsorted(ours, "right") + column)]
         return found[0], found[1], found[2], found[3]
 
+    def counts_the_cells_of(self, other: "Model") -> bool:
+        ours, theirs = (model.rows.get("keep", torch.tensor(True)) for model in (self, other))
+        return torch.equal(self.rows["ids"], other.rows["ids"]) and bool((ours == theirs).all())
+
     def placements(self) -> tuple[np.ndarray, np.ndarray]:
         """DeLong's: each positive's share of negatives outranked, and each negative's share of positives above it."""
         table = self.result.summary.tables["classes"].columns(0)  # either class's column gives the same test

@@ -58,7 +58,6 @@ class Polygon:
         moves = np.append(True, (corners[:2, 1:] != corners[:2, :-1]).any(0))
         tp, fp, keys = corners.compress(moves, 1)
         cuts = cuts_of(keys.astype(table.cuts.dtype), label, plan)
-        cuts[0] = np.copysign(np.inf, cuts[0])
         if summary.sum("nan").any() and plan.config.nan_policy == "propagate":
             tp, fp = tp * np.nan, fp * np.nan
         return cls(tp, fp, as_number(cuts, plan.input_type or "probs"))

@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from lightning_evalkit.combine.summary import Summary
 from lightning_evalkit.config.thresholds import as_number
 from lightning_evalkit.errors import NotTallied
+from lightning_evalkit.inputs.scores import decided
 from lightning_evalkit.tallies.mistakes import NO_ID
 
 
@@ -37,9 +39,12 @@ def worst_mistakes(summary: Summary) -> list[Mistake]:
         assert summary.threshold is not None
         holds = np.broadcast_to(np.arange(merit.shape[1]) >= plan.columns, merit.shape)
         score, cuts = np.where(holds, -merit, merit), np.resize(summary.threshold.cuts, plan.columns)[column]
-        with np.errstate(over="ignore", invalid="ignore"):
-            cuts = np.where(score.astype(np.float32) == score, cuts.astype(np.float32), cuts)  # as it was compared
-            wrong = np.where(holds, score < cuts, score >= cuts)
+        wrong = ~np.isnan(merit)
+        if plan.rule:
+            sides = torch.from_numpy(score.reshape(-1, plan.columns))
+            reached = decided(sides, summary.threshold).numpy().reshape(score.shape) == plan.score_label
+            wrong &= (reached != holds) & ~np.isnan(cuts)
+        with np.errstate(invalid="ignore"):
             confidence = {"probs": merit + holds, "logits": merit}.get(scale, np.abs(score - cuts))
         truth = np.where(holds, plan.score_label, 1 - plan.score_label)
         guess = 1 - truth

@@ -54,7 +54,7 @@ def resampled_counts(summary: Summary, count: int, rng: Generator) -> Summary:
         return rng.binomial(total.astype(np.int64), right[0] / np.maximum(total, 1), (count, len(total))).astype(float)
 
     if plan.task != "multiclass":
-        tp, fp, fn, tn = (summary.sum(name) for name in ("tp", "fp", "fn", "tn"))
+        tp, fp, fn, tn = (np.nan_to_num(summary.sum(name)) for name in ("tp", "fp", "fn", "tn"))
         found, cleared = hits(tp, fn), hits(tn, fp)
         if plan.columns > 1:  # labels of one row are not independent, so let their errors all rise and fall together
             found, cleared = np.sort(found, 0), np.sort(cleared, 0)

@@ -15,8 +15,8 @@ NO_ID = torch.iinfo(torch.int64).max
 def candidates(rows: Rows, plan: Plan) -> Rows:
     """Lists of rows, one to a column, whose ``merit`` is how strongly the score speaks against the truth.
 
-    With a threshold, each label has a list of its negatives and one of its positives. Which of them are errors
-    is left to the end, as a rule may not have chosen its cut yet.
+    With a threshold, each label has a list of its negatives and one of its positives. Under a rule, which of them
+    are errors is left to the end, when it has chosen its cut.
     """
     truth, score, keep = rows["truth"], widened(rows["score"]), rows.get("keep")
     if "weight" in rows:
@@ -26,6 +26,7 @@ def candidates(rows: Rows, plan: Plan) -> Rows:
         lists = {"truth": truth, "guess": rows["guess"]}
     else:
         holds = truth if plan.score_label else ~truth
+        keep = both(truth != rows["guess"], keep) if "guess" in rows else keep
         merit, listed = torch.cat([score, -score], 1), torch.cat([both(~holds, keep), both(holds, keep)], 1)
         lists = {}
     ids = rows["ids"] if "ids" in rows else torch.full_like(truth[:, :1], NO_ID, dtype=torch.int64)

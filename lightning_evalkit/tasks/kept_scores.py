@@ -51,7 +51,7 @@ def _fitted(table: RankTable, plan: Plan) -> Threshold:
     if plan.task == "binary":
         table = table.columns(plan.ranked.index(plan.positive))
     cuts = cuts_of(operating_point(table, plan.rule).keys, plan.positive, plan)
-    return Threshold(tuple(cuts.tolist()), plan.input_type or "probs", plan.score_label)
+    return Threshold(tuple(cuts.tolist()), plan.input_type or "probs", plan.score_label, fitted=True)
 
 
 def _with_second_pass(summary: Summary, views: Views) -> Summary:
@@ -69,6 +69,8 @@ def _with_second_pass(summary: Summary, views: Views) -> Summary:
             with np.errstate(all="ignore"):
                 rows |= {f"value:{spec.name}": torch.from_numpy(spec(table))[:, None] for spec in by_row}
         rows = rows if views.groups is None else counted(rows)
+        if not len(rows["truth"]):
+            continue
         adder = Adder.of(sums, rows, None if views.groups is None else "group")
         if plan.rule and threshold:
             add_decisions(rows | {"guess": decided(rows["score"].double(), threshold)}, adder, plan)
