@@ -64,7 +64,7 @@ def test_binary(seed, route):
     if route == "host":
         check_ratios(probs, target, guess, ["macro", "micro", "weighted", None], weights, {})
 
-    score = probs if positive else -probs
+    score = probs.astype(float) * (2 * positive - 1)  # scikit-learn 1.10 sums float32 scores' precision in float32
     tn, fp, fn, tp = sk.confusion_matrix(target == positive, guess == positive, sample_weight=weights).ravel()
     expected = {
         "accuracy": sk.accuracy_score(target, guess, sample_weight=weights),
@@ -90,7 +90,10 @@ def test_binary(seed, route):
     close(sk.auc(fpr, tpr), expected["auroc"])
     precision, recall, _ = result.pr()
     close((recall.diff() * precision[1:]).sum(), expected["ap"])
-    both = [sk.average_precision_score(target == c, probs * (2 * c - 1), sample_weight=weights) for c in (0, 1)]
+    both = [
+        sk.average_precision_score(target == c, probs.astype(float) * (2 * c - 1), sample_weight=weights)
+        for c in (0, 1)
+    ]
     close(value(probs, target, "ap", average="none", pos_label=positive, sample_weight=weights), both)
 
 

@@ -151,8 +151,14 @@ def assert_same(found, expected):
         np.testing.assert_allclose(found, expected, rtol=1e-11, atol=1e-14)
 
 
+def for_reference(name, data):
+    """From 1.10, scikit-learn's average precision of float32 scores has only float32's digits."""
+    widens = name == "average_precision_score" and getattr(data[1], "dtype", None) == np.float32
+    return (data[0], data[1].astype(np.float64)) if widens else data
+
+
 def check(name, *data, **options):
-    assert_same(getattr(ours, name)(*data, **options), getattr(metrics, name)(*data, **options))
+    assert_same(getattr(ours, name)(*data, **options), getattr(metrics, name)(*for_reference(name, data), **options))
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -162,7 +168,7 @@ def test_random_calls_match(name):
     for seed in range(250):
         random = np.random.default_rng([seed, FUNCTIONS.index(name)])
         data, options = make(random, name)
-        expected, warned = outcome(getattr(metrics, name), data, options)
+        expected, warned = outcome(getattr(metrics, name), for_reference(name, data), options)
         given = [disguised(random, part) for part in data], {key: disguised(random, v) for key, v in options.items()}
         found, we_warned = outcome(getattr(ours, name), *given)
         try:

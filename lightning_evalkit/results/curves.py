@@ -79,7 +79,7 @@ def _just_stricter(cuts: np.ndarray, plan: Plan) -> np.ndarray:
     if not plan.config.bins:
         return np.nextafter(cuts, cuts.dtype.type(-np.inf))
     edges = bin_edges(plan.config.bins, plan.input_type).numpy()
-    return np.append(-np.inf, edges)[edges.searchsorted(cuts)]
+    return np.append(np.float32(-np.inf), edges)[edges.searchsorted(cuts)]
 
 
 def _ratio(part: np.ndarray, whole: np.ndarray) -> Tensor:

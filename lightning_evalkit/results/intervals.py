@@ -182,7 +182,9 @@ def allowing_for_unseen_rows(
     By Wilson's bound, a share z²/(n + z²) of the population can be absent from n rows, and it might score the worst
     or the best. That shrinks faster than sampling error does, so it only shows on few rows or near a perfect score.
     """
-    unseen, (lowest, highest) = z * z / (rows + z * z), bounds
+    unseen = z * z / (rows + z * z)
+    # Multiclass probabilities that do not sum to 1 can take a value past its usual range.
+    lowest, highest = bounds if bounds[0] <= value <= bounds[1] else (-math.inf, math.inf)
     low = min(found.low, value - unseen * (value - lowest)) if math.isfinite(lowest) else found.low
     high = max(found.high, value + unseen * (highest - value)) if math.isfinite(highest) else found.high
     return Interval(float(max(low, lowest)), float(min(high, highest)), found.method)
