@@ -46,7 +46,8 @@ class View:
         keys, weights = keys.astype(self.key_dtype, copy=False), None
         if self.columns == 1 and self.placement is None and "weight" not in chunk:
             return keys, None
-        classes, rows = (0 * positions, positions) if len(values) == 1 else np.divmod(positions, values.shape[1])
+        classes = positions // values.shape[1]  # several times quicker than divmod
+        rows = positions - classes * values.shape[1]
         classes = to_numpy(chunk["label"])[0, rows] if own else classes
         columns = classes if self.placement is None else self.placement(chunk, classes, rows)
         wanted = columns >= 0

@@ -47,7 +47,7 @@ class Views:
             # The other class ranks by -p, which is exact, but beside p it must stand as 1 - p.
             shift = (torch.arange(2, device="cpu")[:, None] != plan.score_label).double()
             chunks = [chunk | {"keys": chunk["keys"].cpu() - shift} for chunk in self.chunks]
-            views = replace(self, chunks=chunks, agreed=replace(self.agreed, key_dtype=np.float64))
+            views = replace(self, chunks=chunks, agreed=self.agreed._replace(wide=True))
         return views._table(
             views.chunks, 1, lambda _, classes, rows: self._averaged(classes, 0), self.agreed.count_dtype
         )

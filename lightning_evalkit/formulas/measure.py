@@ -39,8 +39,10 @@ def is_void(spec: Spec, summary: Summary) -> np.ndarray:
     void = summary.sum("weight")[:, 0] == 0
     if "nan" in summary.sums and plan.config.nan_policy == "propagate":
         void = void | (summary.sums["nan"][:, 0] > 0)
-    needs = spec.needs | ({"ranking"} if plan.rule and "decisions" in spec.needs else set())
-    return void | ("dropped" in summary.flags and bool(plan.config.dedupe or needs & {"ranking", "kept"}))
+    if "dropped" in summary.flags:
+        refitted = plan.rule and "decisions" in spec.needs
+        void = void | bool(plan.config.dedupe or refitted or spec.needs & {"ranking", "kept"})
+    return void
 
 
 def _blanked(values: np.ndarray, void: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from lightning_evalkit.combine.agreement import Agreement, joint_shapes, shapes_of
+from lightning_evalkit.combine.agreement import Agreement, shapes_of
 from lightning_evalkit.combine.ranks import Ranks
 from lightning_evalkit.combine.summary import Summary
 from lightning_evalkit.combine.sums import add_sums
@@ -76,7 +76,7 @@ def _with_second_pass(summary: Summary, views: Views) -> Summary:
             add_decisions(rows | {"guess": decided(rows["score"].double(), threshold)}, adder, plan)
         for spec in by_row:
             adder.whole_rows().mean_of_defined(f"samples:{spec.name}", rows[f"value:{spec.name}"])
-    shapes = joint_shapes(views.ranks.gather(shapes_of(sums)))
+    shapes = {name: shape for each in views.ranks.gather(shapes_of(sums)) for name, shape in each.items()}
     summary = replace(summary, sums=summary.sums | add_sums(sums, shapes, views.ranks, views.groups))
     if plan.rule and threshold and (unmet := np.isnan(threshold.cuts)).any():
         for name, values in summary.sums.items():
