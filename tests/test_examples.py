@@ -94,7 +94,7 @@ PRINTS = {
     "sklearn_functions.py": "precision",
     "rare_events.py": "Without the weights",
     "tokens.py": "micro average",
-    "feature_selection.py": "",
+    "feature_selection.py": "worst",
 }
 
 
