@@ -20,7 +20,7 @@ bench: $(VENV)/.bench
 
 # Installs nothing: it uses the torch that the GPU machine already has.
 gpu:
-	$(PYTHON) -m pytest -m cuda tests/test_cuda.py
+	$(PYTHON) -m pytest -m cuda
 	$(PYTHON) -m benchmarks headline --device cuda
 
 test-oldest:
