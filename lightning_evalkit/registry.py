@@ -103,12 +103,9 @@ def variants(task: str, name: str) -> Mapping[str | None, Formula]:
     if homes:
         raise ConfigError(f"{name!r} does not apply to task {task!r}. Set task to {' or '.join(homes)}.", "metrics")
     # A loose match would point to another metric, whose number looks just as plausible.
-    stem = re.sub(r"_score$|_?(macro|micro|weighted)_?", "", name.lower())
-    remedy = suggest(stem, _by_task[task], closeness=0.8)
-    raise ConfigError(
-        f"unknown metric {name!r}. {remedy}" + " Averages go in `average`." * bool(re.search("cro|weighted", name)),
-        "metrics",
-    )
+    stem, averages = re.subn("_?(macro|micro|weighted)_?", "", name.lower().removesuffix("_score"))
+    remedy = suggest(stem, _by_task[task], closeness=0.8) + " Averages go in `average`." * bool(averages)
+    raise ConfigError(f"unknown metric {name!r}. {remedy}", "metrics")
 
 
 def lookup(task: str, name: str, options: Iterable[str] = ()) -> Formula:

@@ -19,7 +19,8 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from tqdm import tqdm
 
 import lightning_evalkit as ek
-from lightning_evalkit.features import Selection, Selector, permutation_importance, progress, select
+from lightning_evalkit.features import Selection, Selector, permutation_importance, select
+from lightning_evalkit.kernels import progress
 
 X = np.random.default_rng(0).random((150, 5))
 QUANTITY = X[:, 1] - X[:, 3]

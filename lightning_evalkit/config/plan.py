@@ -51,7 +51,7 @@ class Plan:
             self._check_needs()
 
     def _specs(self) -> tuple[Spec, ...]:
-        entries = self.config.metrics or registry.task_module(self.task).TASK.default_metrics(self.input_type)
+        entries = self.config.metrics or self.task_type.default_metrics(self.input_type)
         specs = tuple(parse_spec(entry, self.task, self.average) for entry in entries)
         names = [spec.name for spec in specs]
         for name in {name for name in names if names.count(name) > 1}:

@@ -8,8 +8,9 @@ from scipy.spatial.distance import cdist
 from torch import Tensor
 
 from lightning_evalkit.errors import InputError
+from lightning_evalkit.features.columns import score_columns
 from lightning_evalkit.features.inputs import as_numbers, host_table, standardised
-from lightning_evalkit.features.progress import progress, score_columns
+from lightning_evalkit.kernels.progress import progress
 from lightning_evalkit.kernels.threads import spans
 
 MOST_JOINT_ROWS = 50_000

@@ -15,8 +15,8 @@ from lightning_evalkit.combine.ranks import Ranks
 from lightning_evalkit.config.schema import Config, ConfigSource, Options
 from lightning_evalkit.errors import ConfigError, InputError
 from lightning_evalkit.features.inputs import as_names, check_count
-from lightning_evalkit.features.progress import progress
 from lightning_evalkit.inputs.batch import as_tensor
+from lightning_evalkit.kernels.progress import progress
 from lightning_evalkit.metrics.base import TallyMetric
 from lightning_evalkit.metrics.evaluation import Evaluation
 from lightning_evalkit.results.result import Result

@@ -8,8 +8,8 @@ from scipy.special import digamma
 from torch import Tensor
 
 from lightning_evalkit.errors import InputError
+from lightning_evalkit.features.columns import score_columns
 from lightning_evalkit.features.inputs import TargetKind, as_target, centred, check_count, host_table, is_classes
-from lightning_evalkit.features.progress import score_columns
 
 _JITTER = 1e-8  # relative; the estimators assume that no two distances tie
 

@@ -8,8 +8,8 @@ from scipy.special import xlogy
 from torch import Tensor
 
 from lightning_evalkit.errors import ConfigError, InputError
+from lightning_evalkit.features.columns import score_columns
 from lightning_evalkit.features.inputs import as_numbers, check_count, host_table
-from lightning_evalkit.features.progress import score_columns
 from lightning_evalkit.kernels.threads import spans
 
 MOST_CUTS = 4096  # the time grows as the cube of this

@@ -7,7 +7,7 @@ import torch
 
 from lightning_evalkit.errors import ConfigError, InputError, import_extra
 from lightning_evalkit.features.inputs import centred, check_count, is_classes, standardised
-from lightning_evalkit.features.progress import progress
+from lightning_evalkit.kernels.progress import progress
 
 _TREES_AT_ONCE = 16
 

@@ -50,13 +50,9 @@ def group_totals(values: Tensor, slots: Tensor, groups: int) -> Tensor:
 def count_into(totals: Tensor, index: Tensor, weight: Tensor | None) -> None:
     """Add each row's weight (None: 1; bool: 0 or 1) to ``totals[index]``. ``bincount`` would wait for a device."""
     size = len(totals)
-    if weight is not None and weight.is_floating_point():
-        if size * _LANES <= len(index):  # shorter chains of additions round less
-            lanes = torch.arange(len(index), device=index.device) % _LANES
-            totals += (
-                totals.new_zeros(_LANES * size).index_add_(0, index * _LANES + lanes, weight).view(size, -1).sum(1)
-            )
-        else:
-            totals.index_add_(0, index, weight)
+    amounts = totals.new_ones(1).expand(len(index)) if weight is None else weight.to(totals)
+    if weight is not None and weight.is_floating_point() and size * _LANES <= len(index):
+        lanes = torch.arange(len(index), device=index.device) % _LANES  # shorter chains of additions round less
+        totals += totals.new_zeros(_LANES * size).index_add_(0, index * _LANES + lanes, amounts).view(size, -1).sum(1)
     else:
-        totals.index_add_(0, index, totals.new_ones(1).expand(len(index)) if weight is None else weight.to(totals))
+        totals.index_add_(0, index, amounts)

@@ -79,13 +79,9 @@ def surely_none(flags: Tensor) -> bool:
     return on_host(flags) and not flags.numpy().any()
 
 
-def flagwise(logic: Callable[..., tuple[Any, ...]]) -> Callable[..., tuple[Tensor, ...]]:
+def flagwise(logic: Callable[..., tuple[Any, ...]], *flags: Tensor) -> tuple[Tensor, ...]:
     """Run operators on bools in NumPy where it can, which is several times quicker for them."""
-
-    def run(*flags: Tensor) -> tuple[Tensor, ...]:
-        return tuple(map(torch.from_numpy, logic(*map(Tensor.numpy, flags)))) if on_host(flags[0]) else logic(*flags)
-
-    return run
+    return tuple(map(torch.from_numpy, logic(*map(Tensor.numpy, flags)))) if on_host(flags[0]) else logic(*flags)
 
 
 def transposed(values: Tensor) -> Tensor:

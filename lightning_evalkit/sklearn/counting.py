@@ -13,7 +13,7 @@ from lightning_evalkit.errors import ConfigError, InputError
 from lightning_evalkit.kernels.threads import spans
 from lightning_evalkit.sklearn.arguments import BLOCK, as_tensor, as_weights, check_rows
 from lightning_evalkit.sklearn.targets import Target
-from lightning_evalkit.tallies.decisions import add_decisions
+from lightning_evalkit.tallies.decisions import add_decisions, outcomes
 from lightning_evalkit.tallies.sums import Adder, Sums
 
 
@@ -70,7 +70,7 @@ class Comparison:
         truth, guess = self.truth.flags(), self.guess.flags()
         if labels != self.classes:
             truth, guess = (flags.take(np.array(labels, np.int64), 1) for flags in (truth, guess))
-        return truth & guess, guess > truth, truth > guess, ~(truth | guess)
+        return outcomes(truth, guess)
 
     def among(self, labels: list[Any]) -> Summary:
         """The matrix of the rows that have these labels on both sides, with one empty class after them."""

@@ -12,7 +12,6 @@ from lightning_evalkit.kernels.tensors import flagwise
 from lightning_evalkit.tallies.sums import Adder
 
 
-@flagwise
 def outcomes(truth: Any, guess: Any) -> tuple[Any, ...]:
     """Where there is a true positive, a false positive, a false negative and a true negative."""
     return truth & guess, guess > truth, truth > guess, ~(truth | guess)
@@ -21,7 +20,7 @@ def outcomes(truth: Any, guess: Any) -> tuple[Any, ...]:
 def add_decisions(rows: Rows, adder: Adder, plan: Plan) -> None:
     truth, guess, classes = rows["truth"], rows["guess"], plan.columns
     if plan.task != "multiclass":
-        cells = dict(zip(("tp", "fp", "fn", "tn"), outcomes(truth, guess), strict=True))
+        cells = dict(zip(("tp", "fp", "fn", "tn"), flagwise(outcomes, truth, guess), strict=True))
         for name, flags in cells.items():
             adder.total(name, flags)
         if plan.task == "multilabel":

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from lightning_evalkit.combine.ranks import Ranks
 from lightning_evalkit.kernels.hashing import row_hashes
+from lightning_evalkit.kernels.progress import progress
 from lightning_evalkit.kernels.tensors import unit_vectors
 from lightning_evalkit.kernels.threads import spans
 
@@ -35,7 +35,7 @@ def mean_silhouette(
     # Alone, a tile serves its rows and its columns. Ranks instead take whole rows of tiles in turn.
     mirrored, ours = ranks.size == 1, range(ranks.rank, len(means.spans), ranks.size)
     pairs = [(row, column) for row in ours for column in range(row * mirrored, len(means.spans))]
-    for row, column in tqdm(pairs, "silhouette", leave=False, disable=True if ranks.rank else None, delay=1):
+    for row, column in progress("silhouette", pairs, shown=ranks.rank == 0):
         means.absorb(row, column, tiles)
         if mirrored and row != column:
             means.absorb(column, row, tiles)

@@ -1,19 +1,14 @@
-"""Progress bars for long jobs, and work over the columns of a table."""
+"""Score the columns of a table, in threads and with a progress bar."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
+from lightning_evalkit.kernels.progress import progress
 from lightning_evalkit.kernels.threads import in_threads, spans
-
-
-def progress(label: str, steps: Iterable[Any] | None = None, total: int | None = None) -> tqdm:
-    """A bar that appears only on a terminal, and only once the job has taken a second."""
-    return tqdm(steps, label, total, leave=False, disable=None, delay=1)
 
 
 def score_columns(
