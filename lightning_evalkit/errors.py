@@ -41,8 +41,8 @@ def suggest(name: object, known: Iterable[str], closeness: float = 0.7) -> str:
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:
-    words = [str(item) for item in items]
-    return ", ".join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "")
+    items = list(items)
+    return ", ".join(map(str, items[:most])) + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

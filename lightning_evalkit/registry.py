@@ -42,6 +42,7 @@ class Formula:
 
 
 _by_task: dict[str, dict[str, dict[str | None, Formula]]] = {task: {} for task in TASKS}
+revision = 0  # it changes whenever a name may have come to mean another formula
 
 
 def register(
@@ -72,6 +73,7 @@ def register(
     """
 
     def add(function: Function) -> Function:
+        global revision
         all_needs = frozenset({*needs, *_IMPLIED_NEEDS.get(on, ())})
         formula = Formula(
             name, function, on, (*aliases,), higher_is_better, bounds, (*tasks,), all_needs, proportion, symmetric, when
@@ -84,6 +86,7 @@ def register(
                 raise ValueError(f"{spelling!r} is already a {task} metric. Choose another name.")
         for task, spelling in places:
             _by_task[task].setdefault(spelling, {})[when] = formula
+        revision += 1
         return function
 
     return add

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from lightning_evalkit.combine.cells import Ordered, View, concatenated
+from lightning_evalkit.combine.columns import BLOCK_CELLS, Columns
 from lightning_evalkit.combine.ranks import Ranks
-from lightning_evalkit.combine.sweep import swept_table
+from lightning_evalkit.combine.sweep import swept_table, worth_sweeping
 from lightning_evalkit.combine.table import RankTable
 from lightning_evalkit.kernels import tensors
 from lightning_evalkit.kernels.sorting import column_starts, unpaired
@@ -17,14 +17,12 @@ from lightning_evalkit.kernels.threads import in_threads, spans
 from lightning_evalkit.tallies.chunks import Chunk
 
 _BLOCK = 1 << 16
-_COLUMN_BLOCK_CELLS = 1 << 20
 
 
 def rank_table(chunks: list[Chunk], view: View, count_dtype: Any, ranks: Ranks, device: torch.device) -> RankTable:
     on_host = device.type == "cpu" and tensors.HOST_ROUTE
-    plain = view.columns == 1 and view.placement is None and all("weight" not in chunk for chunk in chunks)
-    if plain and on_host and ranks.size == 1:
-        return swept_table(chunks, view.key_dtype, count_dtype)
+    if on_host and ranks.size == 1 and view.placement is None and worth_sweeping(chunks, view.columns):
+        return swept_table(chunks, view.columns, view.key_dtype, count_dtype)
     cuts, tp = _distinct_positives(chunks, view, count_dtype, ranks)
     starts = np.array([0, len(cuts)]) if view.columns == 1 else column_starts(cuts, view.columns)
     keys = cuts if view.columns == 1 else unpaired(cuts)
@@ -32,11 +30,11 @@ def rank_table(chunks: list[Chunk], view: View, count_dtype: Any, ranks: Ranks, 
     counts = np.zeros(2 * len(cuts) + view.columns, count_dtype)
     table = _over(counts, starts, keys, tp)
     # The device pads every class to the most cuts of any, which one common label among thousands would blow up.
-    pads_little = view.columns * np.diff(starts).max() <= 4 * len(cuts) + _COLUMN_BLOCK_CELLS
+    pads_little = view.columns * np.diff(starts).max() <= 4 * len(cuts) + BLOCK_CELLS
     if view.placement is None and not on_host and pads_little:
         _count_on_device(chunks, table, device)
     elif view.placement is None and on_host and view.columns > 1:
-        _count_by_column(chunks, table)
+        _count_by_column(Columns(chunks, view.columns, view.key_dtype), table)
     else:
         _count_together(Ordered(view.cells(chunks, positive=False), view.columns), cuts, table)
     table = _over(ranks.add(counts), starts, keys, tp)
@@ -84,27 +82,9 @@ def _count_together(negatives: Ordered, cuts: np.ndarray, table: RankTable) -> N
     table.negatives[:] = negatives.totals()
 
 
-def _count_by_column(chunks: list[Chunk], table: RankTable) -> None:
-    """Sort a few classes at a time, so that the score matrix is never copied whole."""
-    rows = sum(chunk["keys"].shape[1] for chunk in chunks)
-    weighted = any("weight" in chunk for chunk in chunks)
-    own_nan = all("own" in chunk for chunk in chunks)  # multiclass keys are NaN wherever there is no negative
-
-    def joined(parts: list[Any], span: slice, dtype: Any = None) -> np.ndarray:
-        return np.concatenate(
-            [tensors.to_numpy(part[span]) if isinstance(part, Tensor) else part[span] for part in parts], 1, dtype=dtype
-        )
-
-    keys = [chunk["keys"] if chunk["keys"].element_size() < 4 else chunk["keys"].numpy() for chunk in chunks]
-    truths = [] if own_nan else [(c["truth"] if "truth" in c else c["keys"].isnan()).numpy() for c in chunks]
-    weights = [
-        c.get("weight", torch.ones(1, dtype=torch.int8)).expand_as(c["keys"]).numpy() for c in chunks if weighted
-    ]
-
+def _count_by_column(columns: Columns, table: RankTable) -> None:
     def count(span: slice) -> None:
-        block = joined(keys, span, table.cuts.dtype)
-        counts = block == block if own_nan else joined(truths, span) == 0
-        weight = joined(weights, span) if weighted else None
+        (block, counts), weight = columns.negatives(span), columns.weights(span)
         for offset, column in enumerate(range(span.start, span.stop)):
             cuts, wanted = slice(*table.starts[column : column + 2]), counts[offset]
             table.negatives[column] = (
@@ -116,8 +96,7 @@ def _count_by_column(chunks: list[Chunk], table: RankTable) -> None:
                 negatives = Ordered((block[offset].take(near), None if weight is None else weight[offset].take(near)))
                 table.fp_above[cuts], table.fp[cuts] = negatives.count(table.cuts[cuts])
 
-    if rows:
-        in_threads(count, spans(len(table), _COLUMN_BLOCK_CELLS // rows), rows * len(table))
+    columns.blockwise(count)
 
 
 def _count_on_device(chunks: list[Chunk], table: RankTable, device: torch.device) -> None:

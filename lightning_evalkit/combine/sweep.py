@@ -1,10 +1,11 @@
-"""The rank table of one unweighted column on one process, where one sort of all the rows spares every search."""
+"""The rank table of unweighted rows on one process, where one sort of each column spares every search."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from lightning_evalkit.combine.columns import Columns
 from lightning_evalkit.combine.table import RankTable
 from lightning_evalkit.kernels.flagged import sort_flagged
 from lightning_evalkit.kernels.tensors import to_numpy
@@ -12,12 +13,35 @@ from lightning_evalkit.kernels.threads import spans
 from lightning_evalkit.tallies.chunks import Chunk
 
 _BLOCK = 1 << 16
+_LONG_COLUMN, _FEW_CLASSES = 1 << 15, 8
+
+# Keys, and a truth of 1, 0 or -1 for each.
+Part = tuple[np.ndarray, np.ndarray]
 
 
-def swept_table(chunks: list[Chunk], key_dtype: Any, count_dtype: Any) -> RankTable:
-    most = sum(chunk["keys"].numel() for chunk in chunks)
+def worth_sweeping(chunks: list[Chunk], columns: int) -> bool:
+    """Short columns would not repay a sweep each, and among many classes the positives are few enough to search."""
+    if any("weight" in chunk or ("own" in chunk and columns > _FEW_CLASSES) for chunk in chunks):
+        return False
+    return columns == 1 or sum(chunk["keys"].shape[1] for chunk in chunks) >= _LONG_COLUMN
+
+
+def swept_table(chunks: list[Chunk], count: int, key_dtype: Any, count_dtype: Any) -> RankTable:
+    if count == 1:
+        parts = ((to_numpy(chunk["keys"])[0], chunk["truth"].numpy()[0]) for chunk in chunks)
+        return _swept(parts, sum(chunk["keys"].numel() for chunk in chunks), key_dtype, count_dtype)
+    columns = Columns(chunks, count, key_dtype)
+
+    def sweep(span: slice) -> RankTable:
+        parts = zip(*columns.labelled(span), strict=True)
+        return RankTable.joined([_swept([part], columns.rows, key_dtype, count_dtype) for part in parts])
+
+    return RankTable.joined(columns.blockwise(sweep))
+
+
+def _swept(parts: Iterable[Part], most: int, key_dtype: Any, count_dtype: Any) -> RankTable:
     cuts = np.empty(most, key_dtype)
-    runs = sort_flagged(_counted(chunks), cuts)
+    runs = sort_flagged(_counted(parts), cuts)
     # The cuts overwrite the codes that have been read. The counts' pages take no memory until they are written.
     tp, fp, fp_above = (np.empty(most, count_dtype) for _ in range(3))
     filled = positives = rows = 0
@@ -54,9 +78,8 @@ def _run_lengths(codes: np.ndarray, starts: np.ndarray) -> np.ndarray:
     return lengths
 
 
-def _counted(chunks: list[Chunk]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    for chunk in chunks:
-        keys, truth = to_numpy(chunk["keys"])[0], to_numpy(chunk["truth"])[0]
+def _counted(parts: Iterable[Part]) -> Iterator[Part]:
+    for keys, truth in parts:
         if truth.min(initial=0) < 0:
             keys, truth = keys.compress(truth >= 0), truth.compress(truth >= 0)
         yield keys, truth.view(bool)

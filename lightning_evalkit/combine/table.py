@@ -25,6 +25,13 @@ class RankTable:
     fp_above: np.ndarray  # the negatives strictly above it
     negatives: np.ndarray  # float64, for each column
 
+    @classmethod
+    def joined(cls, tables: list["RankTable"]) -> "RankTable":
+        """Their columns, one table's after another's."""
+        lengths = np.concatenate([[0], *(np.diff(table.starts) for table in tables)])
+        arrays = zip(*((t.cuts, t.tp, t.fp, t.fp_above, t.negatives) for t in tables), strict=True)
+        return cls(lengths.cumsum(), *map(np.concatenate, arrays))
+
     def __len__(self) -> int:
         return len(self.negatives)
 

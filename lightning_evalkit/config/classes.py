@@ -1,6 +1,6 @@
 """The classes of a task: their label values, their names, and which are positive."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -44,6 +44,10 @@ class Classes:
     @cached_property
     def names(self) -> tuple[str, ...]:
         return self.given_names or tuple(map(str, self.labels))
+
+    def listed(self, indices: Iterable[int]) -> str:
+        """Some classes, for a message. It spells out only the few that are shown, of what may be thousands."""
+        return listing(map((self.given_names or self.labels).__getitem__, indices))
 
     def index(self, written: int | str, key: str) -> int:
         """The index of a class given by label value or by name."""

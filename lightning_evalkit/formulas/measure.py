@@ -8,7 +8,6 @@ import numpy as np
 from lightning_evalkit.combine.summary import Counts, Summary
 from lightning_evalkit.combine.views import view_name
 from lightning_evalkit.config.specs import Spec
-from lightning_evalkit.errors import listing
 from lightning_evalkit.formulas.rules import operating_point, too_few_negatives
 
 
@@ -217,7 +216,7 @@ class _Measurement:
 
     def _classes(self, flags: np.ndarray) -> str:
         found = np.flatnonzero(flags.any(0))
-        return f"class{'es' * (len(found) > 1)} {listing(self.plan.classes.names[index] for index in found)}"
+        return f"class{'es' * (len(found) > 1)} {self.plan.classes.listed(found.tolist())}"
 
     def _note_division(self, undefined: Any, where: str) -> None:
         if undefined:

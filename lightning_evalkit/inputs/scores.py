@@ -10,7 +10,7 @@ from torch import Tensor
 from lightning_evalkit.config.plan import Plan
 from lightning_evalkit.config.thresholds import Threshold
 from lightning_evalkit.kernels.adding import row_sums
-from lightning_evalkit.kernels.tensors import constant, widened
+from lightning_evalkit.kernels.tensors import at_least, widened
 
 
 def finite(logits: Tensor) -> Tensor:
@@ -72,6 +72,5 @@ def _in_dtype(threshold: Threshold, dtype: torch.dtype) -> list[float]:
 def decided(score: Tensor, threshold: Threshold) -> Tensor:
     """Where the larger label is predicted. ``score_label`` is, when its score reaches the cut."""
     score = widened(score)
-    cuts = _in_dtype(threshold, score.dtype)
-    reached = score >= (cuts[0] if len(cuts) == 1 else constant(cuts, score))
+    reached = at_least(score, _in_dtype(threshold, score.dtype))
     return reached if threshold.score_label else ~reached

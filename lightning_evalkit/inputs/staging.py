@@ -5,10 +5,11 @@ from typing import Any
 from torch import Tensor
 
 from lightning_evalkit.inputs.batch import Rows
-from lightning_evalkit.kernels.tensors import joined, on_host, snapshot
+from lightning_evalkit.kernels.snapshots import joined, no_snapshots, snapshot
+from lightning_evalkit.kernels.tensors import on_host
 
 CAPACITY = 1 << 18  # cells of preds
-LARGEST_STAGED = CAPACITY // 8
+LARGEST_STAGED = 60_000  # about where copying a batch costs as much as folding it alone
 _LEAST_COST = 64  # what one batch counts for, which bounds their number too
 _DEVICE_DISCOUNT = 64  # an accelerator pays for each launch, and hardly for each cell
 
@@ -21,7 +22,7 @@ def cost_of(batch: Rows) -> int:
 class Stage:
     def __init__(self) -> None:
         self.kind: Any = None
-        self.columns: dict[str, list[Any]] = {}
+        self.columns: dict[str, Any] = {}
         self.room, self._last_cost = CAPACITY, 0
 
     @staticmethod
@@ -31,19 +32,20 @@ class Stage:
 
     def add(self, batch: Rows, kind: Any) -> int:
         """Returns the room that is left."""
+        copies = {name: snapshot(values) for name, values in batch.items()}
         if kind != self.kind:
-            self.kind, self.columns = kind, {name: [] for name in batch}
-        for name, values in batch.items():
-            self.columns[name].append(snapshot(values))
+            self.kind, self.columns = kind, {name: no_snapshots(values) for name, values in batch.items()}
+        for name, copy in copies.items():
+            self.columns[name] += copy
         self._last_cost = cost_of(batch) + _LEAST_COST
         self.room -= self._last_cost
         return self.room
 
     def add_alike(self, preds: Tensor, target: Tensor) -> int:
         """Add a batch whose shapes and dtypes are those of the last one, and whose columns are last already."""
-        columns = self.columns
-        columns["preds"].append(snapshot(preds))
-        columns["target"].append(snapshot(target))
+        columns, first, second = self.columns, snapshot(preds), snapshot(target)
+        columns["preds"] += first
+        columns["target"] += second
         self.room -= self._last_cost
         return self.room
 
@@ -51,5 +53,5 @@ class Stage:
         if self.room == CAPACITY:
             return None
         batch = {name: joined(self.columns[name], dtype).view(-1, width) for name, dtype, width in self.kind[1]}
-        self.columns, self.room = {name: [] for name in batch}, CAPACITY
+        self.columns, self.room = {name: store[:0] for name, store in self.columns.items()}, CAPACITY
         return batch

@@ -23,7 +23,9 @@ def argmax(scores: Tensor) -> tuple[Tensor, Tensor]:
         def search(span: slice) -> None:
             to_numpy(rows[span]).argmax(1, out=found[span, 0])
 
-        in_threads(search, spans(len(rows), _CACHED_CELLS // rows.shape[1]), rows.numel() // 4)
+        # Small blocks keep a copy in cache, where NumPy needs one: it has no 16-bit search, and no strided one.
+        cells = _CACHED_CELLS * (16 if rows.element_size() > 2 and rows.is_contiguous() else 1)
+        in_threads(search, spans(len(rows), cells // rows.shape[1]), rows.numel() // 4)
         index = torch.from_numpy(found)
         best = rows.gather(1, index)
     return best.reshape(-1, 1), index.reshape(-1, 1)

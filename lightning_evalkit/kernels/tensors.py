@@ -43,26 +43,6 @@ def widened(scores: Tensor) -> Tensor:
     return scores.double() if scores.element_size() > 2 else scores.float()
 
 
-def snapshot(tensor: Tensor) -> bytes | Tensor:
-    """An owned, flat copy, as cheaply as it can be had."""
-    if tensor.requires_grad:
-        tensor = tensor.detach()
-    if not (HOST_ROUTE and tensor.is_cpu):
-        return tensor.clone(memory_format=torch.contiguous_format).view(-1)
-    if tensor.dtype is torch.bfloat16:  # NumPy lacks it
-        tensor = tensor.view(torch.int16)
-    try:
-        return tensor.numpy().tobytes()
-    except TypeError:  # and 8-bit floats
-        return tensor.view(torch.uint8).numpy().tobytes()
-
-
-def joined(snapshots: list[Any], dtype: torch.dtype) -> Tensor:
-    if isinstance(snapshots[0], bytes):
-        return torch.frombuffer(bytearray().join(snapshots), dtype=dtype)
-    return torch.cat(snapshots)
-
-
 def surely_within(values: Tensor, low: float, high: float) -> bool:
     """True only if every value is known to lie in the range, which NaN does not. It lets the host skip masks."""
     if not on_host(values):
@@ -82,6 +62,14 @@ def surely_none(flags: Tensor) -> bool:
 def flagwise(logic: Callable[..., tuple[Any, ...]], *flags: Tensor) -> tuple[Tensor, ...]:
     """Run operators on bools in NumPy where it can, which is several times quicker for them."""
     return tuple(map(torch.from_numpy, logic(*map(Tensor.numpy, flags)))) if on_host(flags[0]) else logic(*flags)
+
+
+def at_least(scores: Tensor, cuts: list[float]) -> Tensor:
+    """Compare [rows, columns] in their own dtype with one cut, or one for each column. NumPy is five times quicker."""
+    if on_host(scores):
+        array = scores.numpy()
+        return torch.from_numpy(array >= np.array(cuts, array.dtype))
+    return scores >= (cuts[0] if len(cuts) == 1 else constant(cuts, scores))
 
 
 def transposed(values: Tensor) -> Tensor:

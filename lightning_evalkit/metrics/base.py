@@ -6,6 +6,7 @@ gather it whole, and fuse metrics of a collection whose states happen to match.
 
 from collections.abc import Callable, Mapping
 from copy import deepcopy
+from inspect import signature
 from typing import Any, Unpack
 
 import torch
@@ -14,7 +15,8 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from lightning_evalkit.combine.ranks import Ranks
-from lightning_evalkit.config.schema import Config, ConfigSource, Options
+from lightning_evalkit.config.reuse import config_of
+from lightning_evalkit.config.schema import ConfigSource, Options
 from lightning_evalkit.errors import InputError
 from lightning_evalkit.kernels.tensors import home
 from lightning_evalkit.metrics.evaluation import Evaluation
@@ -39,10 +41,11 @@ class TallyMetric(Metric):
         **options: Unpack[Options],
     ) -> None:
         super().__init__(sync_on_compute=sync_on_compute)
-        self.config = config if isinstance(config, Config) and not options else Config(config, **options)
+        self.config = config_of(config, options)
         self.process_group = process_group
-        self.evaluation = Evaluation(self.config)
         self._stores_state = False
+        self.evaluation = Evaluation(self.config)
+        self._unwrap()
 
     def update(
         self,
@@ -78,6 +81,8 @@ class TallyMetric(Metric):
         else:
             self.evaluation.add(preds, target, extras)
         self.__dict__["_update_count"] += 1  # assigning to a Module costs as much as the whole update
+
+    update.__signature__ = signature(update)  # type: ignore[attr-defined]  # or each new Metric works it out again
 
     def forward(self, preds: Any, target: Any, **keywords: Any) -> Any:
         """Add a batch, and give the value of that batch alone, on this process and without warnings."""
@@ -164,6 +169,7 @@ class TallyMetric(Metric):
         evaluation = Evaluation(state["config"])
         evaluation.merge(state["evaluation"])
         super().__setstate__(state | {"evaluation": evaluation})
+        self._unwrap()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "TallyMetric":
         copy = memo[id(self)] = object.__new__(type(self))
@@ -180,13 +186,18 @@ class TallyMetric(Metric):
         return self
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "_computed":  # a MetricCollection clears this on every update
+        # A MetricCollection clears _computed on every update, and Metric.__init__ sets some twenty plain attributes.
+        if name == "_computed" or "evaluation" not in self.__dict__:
             self.__dict__[name] = value
         else:
             super().__setattr__(name, value)
 
     def _filter_kwargs(self, **kwargs: Any) -> dict[str, Any]:
         return kwargs and super()._filter_kwargs(**kwargs)
+
+    def _unwrap(self) -> None:
+        """Metric stores these on the instance, a cycle that would hold the scores until a full garbage collection."""
+        del self.__dict__["update"], self.__dict__["compute"]
 
     def _wrap_update(self, update: Callable[..., None]) -> Callable[..., None]:
         return update

@@ -1,5 +1,6 @@
 """One process's evaluation: stage batches, fold them into tallies, and finish with the other ranks."""
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from lightning_evalkit.config.schema import Config
 from lightning_evalkit.config.thresholds import Threshold
 from lightning_evalkit.errors import InputError, suggest
 from lightning_evalkit.inputs.batch import Rows, arrange, as_keys, as_tensor, is_empty, rows_per_sample, take
+from lightning_evalkit.inputs.repeats import Repeats
 from lightning_evalkit.inputs.staging import LARGEST_STAGED, Stage, cost_of
 from lightning_evalkit.inputs.values import LARGEST
 from lightning_evalkit.kernels.tensors import CPU, home, on_host
@@ -39,12 +41,10 @@ class Checked(NamedTuple):
 class Evaluation:
     def __init__(self, config: Config, earlier: "Evaluation | None" = None, input_type: str | None = None) -> None:
         """It has no rows, but knows the class dimension that an ``earlier`` one settled."""
-        self.config, self.device, self.stage = config, CPU, Stage()
+        self.config, self.device, self.stage, self.repeats = config, CPU, Stage(), Repeats()
         self.class_dim: int | None = earlier.class_dim if earlier else None
-        self._plans: dict[str | None, Plan] = earlier._plans if earlier else {config.input_type: config.plan}
         self._last_seen: Any = None  # the shapes and dtypes of the last batch, if another like it needs no checks
-        self.plan = config.plan
-        self._use(self._plan_for(input_type))
+        self._use(config.plan_for(input_type))
 
     def _use(self, plan: Plan) -> None:
         self.plan, self.tallies = plan, Tallies(plan)
@@ -61,11 +61,7 @@ class Evaluation:
         return single
 
     def _plan_for(self, input_type: str | None) -> Plan:
-        if input_type is None or self.plan.input_type is not None:
-            return self.plan
-        if input_type not in self._plans:
-            self._plans[input_type] = Plan(self.config, input_type)
-        return self._plans[input_type]
+        return self.plan if self.plan.input_type else self.config.plan_for(input_type)
 
     def settle(self, input_type: str | None) -> None:
         """Fix the input type, if no config or batch has yet."""
@@ -80,7 +76,7 @@ class Evaluation:
             and (preds.shape, preds.dtype, preds.device, target.shape, target.dtype, target.device) == self._last_seen
         ):
             if self.stage.add_alike(preds, target) <= 0:
-                self.fold()
+                self._unstage()
         elif checked := self.checked(preds, target, extras or {}):
             self.accept(checked)
 
@@ -116,15 +112,15 @@ class Evaluation:
         small = stage and cost_of(batch) <= LARGEST_STAGED
         kind = small and Stage.kind_of(batch)
         if not small or kind != self.stage.kind:
-            self.fold()
+            self._unstage()
         tallies.units += batch["unit"].numel() if "unit" in batch else 0
         tallies.group_names |= checked.names["group"]
         tallies.id_names |= checked.names["ids"] if "ids" in batch else {}
         self._last_seen = checked.signature if small else None
         if not small:
-            self._fold(batch)
+            self._take(batch)
         elif self.stage.add(batch, kind) <= 0:
-            self.fold()
+            self._unstage()
 
     def _plan_for_dtype(self, preds: Tensor) -> Plan:
         if not self.plan.classifies:
@@ -155,17 +151,28 @@ class Evaluation:
         return read
 
     def fold(self) -> None:
-        if (batch := self.stage.drain()) is not None:
-            self._fold(batch)
+        """Bring the tallies up to date."""
+        self._unstage()
+        for batch in self.repeats.drain():
+            with torch.inference_mode():
+                self._fold(batch)
 
-    @torch.inference_mode()  # the one mode in which state made in any mode can be changed in place
+    def _unstage(self) -> None:
+        if (batch := self.stage.drain()) is not None:
+            self._take(batch)
+
+    def _take(self, batch: Rows) -> None:
+        with torch.inference_mode():  # the one mode in which state made in any mode can be changed in place
+            if not (self.task.counts_repeats(batch, self.tallies) and self.repeats.add(batch)):
+                self._fold(batch)
+
     def _fold(self, batch: Rows) -> None:
         device, tallies = home(batch["preds"].device), self.tallies
         if device != batch["preds"].device:
             batch = {name: values.to(device) for name, values in batch.items()}
         tallies.to(device)
         preds = batch["preds"]
-        cells = preds[0].numel() if self.task.reads_every_cell else rows_per_sample(batch) * _CELLS_OF_A_ROW
+        cells = math.prod(preds.shape[1:]) if self.task.reads_every_cell else rows_per_sample(batch) * _CELLS_OF_A_ROW
         step = (_HOST_FOLD if on_host(preds) else _DEVICE_FOLD) // cells
         for span in spans(len(preds), step):
             rows = self.task.read(batch if step >= len(preds) else take(batch, span), tallies.faults)

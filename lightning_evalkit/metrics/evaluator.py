@@ -6,7 +6,8 @@ import numpy as np
 from torch import Tensor
 
 from lightning_evalkit.combine.ranks import Ranks
-from lightning_evalkit.config.schema import OPTIONS_HELP, Config, ConfigSource, Options
+from lightning_evalkit.config.reuse import config_of
+from lightning_evalkit.config.schema import OPTIONS_HELP, ConfigSource, Options
 from lightning_evalkit.metrics.base import TallyMetric
 from lightning_evalkit.metrics.evaluation import Evaluation
 from lightning_evalkit.results.result import Result
@@ -42,11 +43,12 @@ def evaluate(
     >>> evaluate([0.1, 0.4, 0.35, 0.8], [0, 0, 1, 1])["auroc"].item()
     0.75
     """
-    evaluation = Evaluation(Config(config, **options))
+    evaluation = Evaluation(config_of(config, options))
     if ids is None and evaluation.config.keep_mistakes and not evaluation.config.dedupe:
         ids = np.arange(len(target))
     extras = {"sample_weight": sample_weight, "mask": mask, "group": group, "ids": ids, "n_relevant": n_relevant}
-    evaluation.add(preds, target, extras)
+    if checked := evaluation.checked(preds, target, extras):
+        evaluation.accept(checked, stage=False)
     result = Result(evaluation.finish(Ranks()))
     result.warn()
     return result

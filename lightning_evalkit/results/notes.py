@@ -3,7 +3,6 @@
 import numpy as np
 
 from lightning_evalkit.combine.summary import Summary
-from lightning_evalkit.errors import listing
 from lightning_evalkit.formulas.rules import too_few_negatives
 from lightning_evalkit.tallies.state import dropped_message
 
@@ -37,7 +36,7 @@ def general_notes(summary: Summary) -> list[str]:
     if plan.rule and summary.threshold:
         unmet = np.isnan(summary.threshold.cuts).nonzero()[0]
         if unmet.size:
-            where = f" for {listing(plan.classes.names[label] for label in unmet)}" * (plan.task == "multilabel")
+            where = f" for {plan.classes.listed(unmet)}" * (plan.task == "multilabel")
             notes.append(f"No threshold reaches {plan.rule}{where}, so what depends on it is NaN. Loosen the target.")
         table = summary.tables["classes"]
         table = table.columns(plan.ranked.index(plan.positive)) if plan.task == "binary" else table

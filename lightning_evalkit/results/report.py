@@ -130,7 +130,7 @@ class _Report:
             rows.append([f"{average} avg", *map(self._number, values), total, *[""] * len(asked)])
         yield Table(["class", "precision", "recall", "f1", "support", *asked], rows)
         if not plan.averaged.all():
-            yield f"Left out of the averages: {listing(plan.classes.names[i] for i in np.flatnonzero(~plan.averaged))}."
+            yield f"Left out of the averages: {plan.classes.listed(np.flatnonzero(~plan.averaged))}."
 
     def _confused_pairs(self) -> Iterator[Table]:
         plan = self.plan

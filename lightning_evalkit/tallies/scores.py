@@ -19,11 +19,11 @@ from lightning_evalkit.config.plan import Plan
 from lightning_evalkit.config.thresholds import sigmoid
 from lightning_evalkit.inputs.batch import Rows
 from lightning_evalkit.kernels.adding import count_into
+from lightning_evalkit.kernels.halves import HALF_VALUES, HALVES, half_slots, half_values
 from lightning_evalkit.kernels.tensors import moved, surely_within, transposed, widened
 from lightning_evalkit.tallies.chunks import Chunk, Chunks, size_of
 
-_HALVES = {"bfloat16": torch.bfloat16, "float16": torch.float16}
-_HALF_VALUES = 1 << 16
+_HALF_NAMES = {dtype: name for name, dtype in HALVES.items()}
 
 
 def chunk_of(rows: Rows, plan: Plan) -> Chunk:
@@ -69,6 +69,10 @@ class Scores:
     def nbytes(self) -> int:
         return self.chunks.nbytes + size_of(self.histograms)
 
+    def has_histogram_for(self, dtype: torch.dtype) -> bool:
+        """Whether this is a 16-bit dtype whose scores are now counted rather than kept."""
+        return dtype in _HALF_NAMES and ("bins" if self.plan.config.bins else _HALF_NAMES[dtype]) in self.histograms
+
     def add(self, chunk: Chunk) -> None:
         if self.plan.config.bins:
             chunk = self._binned(chunk)
@@ -79,8 +83,8 @@ class Scores:
         self.chunks.append(chunk)
         if kind:
             self._foldable += size_of(chunk)
-            if self._foldable > len(chunk["keys"]) * _HALF_VALUES * 16:
-                self.histograms[kind] = chunk["keys"].new_zeros(len(chunk["keys"]), _HALF_VALUES, 2, dtype=torch.int64)
+            if self._foldable > len(chunk["keys"]) * HALF_VALUES * 16:
+                self.histograms[kind] = chunk["keys"].new_zeros(len(chunk["keys"]), HALF_VALUES, 2, dtype=torch.int64)
                 self._foldable = 0
                 for kept in self.chunks.take():
                     self.add(kept)
@@ -108,16 +112,16 @@ class Scores:
             return ""
         if self.plan.config.bins:
             return "bins"
-        return next((name for name, dtype in _HALVES.items() if chunk["keys"].dtype == dtype), "")
+        return _HALF_NAMES.get(chunk["keys"].dtype, "")
 
     def _keys_of(self, kind: str) -> Tensor:
         if kind == "bins":
             return bin_edges(self.plan.config.bins, self.plan.input_type)
-        return torch.arange(_HALF_VALUES, device="cpu").short().view(_HALVES[kind])
+        return half_values(torch.arange(HALF_VALUES, device="cpu"), HALVES[kind])
 
     def _slots(self, kind: str, keys: Tensor) -> Tensor:
         if kind != "bins":
-            return keys.view(torch.int16).int().bitwise_and_(_HALF_VALUES - 1)
+            return half_slots(keys)
         edges = moved(self._keys_of(kind), keys.device)
         return torch.bucketize(widened(keys), edges).clamp_(max=len(edges) - 1)
 
@@ -136,14 +140,15 @@ class Scores:
         counts = self.histograms.get(kind)
         if counts is None:
             counts = keys.new_zeros(len(keys), len(self._keys_of(kind)), 2, dtype=torch.int64)
-        counts = self.histograms[kind] = moved(counts if weight is None else counts.double(), keys.device)
+        counts = counts.double() if weight is not None and weight.is_floating_point() else counts
+        counts = self.histograms[kind] = moved(counts, keys.device)
 
         def add(keys: Tensor, column: Tensor | None, side: Tensor | int, counted: Tensor | None) -> None:
             index = self._slots(kind, keys).mul_(2).add_(side)
             index = index if column is None else column.long() * counts[0].numel() + index
             amount = counted
             if weight is not None:
-                amount = weight.double().expand_as(keys) if counted is None else weight.double().where(counted, 0)
+                amount = weight.expand_as(keys) if counted is None else weight.where(counted, 0)
             count_into(counts.view(-1), index.flatten(), None if amount is None else amount.flatten())
 
         columns = torch.arange(len(keys), device=keys.device)[:, None] if len(keys) > 1 else None

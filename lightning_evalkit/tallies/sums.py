@@ -18,7 +18,7 @@ NO_KEYS = torch.empty(0, dtype=torch.int64, device="cpu")
 class Sums:
     """Named tensors with one entry for each of the sorted ``keys``, or a single entry where there are no keys.
 
-    They are int64 until a weight or a float is added, and float64 from then on.
+    They are int64 until a user's weight or a float is added, and float64 from then on.
     """
 
     keys: Tensor | None = None
@@ -63,6 +63,11 @@ class Sums:
         return Sums(keys, {name: moved(values, device) for name, values in self.values.items()})
 
 
+def copies(weight: Tensor | None) -> Tensor | None:
+    """An integer weight says how many equal rows one stands for. Users' weights are always floats here."""
+    return None if weight is None or weight.is_floating_point() else weight
+
+
 @dataclass
 class Adder:
     """Adds values of some rows to ``sums``, with the rows' weights, leaving out those that do not count."""
@@ -76,7 +81,8 @@ class Adder:
     def of(cls, sums: Sums, rows: Rows, by: str | None = None) -> "Adder":
         keep, weight = rows.get("keep"), rows.get("weight")
         if weight is not None:
-            weight = weight.double() if keep is None else weight.double().where(keep, 0)
+            weight = weight.double() if weight.is_floating_point() else weight
+            weight = weight if keep is None else weight.where(keep, 0)
         return cls(sums, keep, weight, None if by is None else sums.admit(rows[by][:, 0]))
 
     def whole_rows(self) -> "Adder":
@@ -89,10 +95,11 @@ class Adder:
 
     def count_rows(self, like: Tensor) -> None:
         """Add to ``rows`` and to ``weight``. ``like`` is any of the rows' tensors."""
-        if self.keep is None and self.slots is None:
-            rows = like.new_full((1, 1), len(like), dtype=torch.int64)
+        unweighted = Adder(self.sums, self.keep, copies(self.weight), self.slots)
+        if self.keep is None and self.slots is None and unweighted.weight is None:
+            rows = like.new_full((1, 1), like.shape[0], dtype=torch.int64)
         else:
-            rows = Adder(self.sums, self.keep, None, self.slots)._totals(like.new_ones(len(like), 1, dtype=torch.bool))
+            rows = unweighted._totals(like.new_ones(like.shape[0], 1, dtype=torch.bool))
         self.sums.add("rows", rows)
         self.sums.add(
             "weight", rows if self.weight is None else Adder(self.sums, None, None, self.slots)._totals(self.weight)
@@ -119,7 +126,7 @@ class Adder:
         totals = self.sums.values.get(name)
         if totals is None:
             totals = index.new_zeros(len(self.sums), size)
-        if self.weight is not None:
+        if self.weight is not None and self.weight.is_floating_point():
             totals = totals.double()
         self.sums.values[name] = totals
         index = index if self.slots is None else index + self.slots[:, None] * size

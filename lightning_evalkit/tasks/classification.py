@@ -37,6 +37,11 @@ class Classification(Task):
         plan = self.plan
         return plan.task != "multiclass" or plan.reads_scores or plan.config.input_type == "probs"
 
+    def counts_repeats(self, batch: Rows, tallies: Tallies) -> bool:
+        preds = batch["preds"]
+        alone = self.plan.task == "binary" and preds.shape[-1] == 1 and not self.uses_ids()
+        return alone and tallies.scores.has_histogram_for(preds.dtype)
+
     def check(self, batch: Rows) -> None:
         if "groups" in self.plan.needs and "group" not in batch:
             raise InputError("The fairness metrics compare groups. Pass group= with every batch.")
