@@ -57,7 +57,8 @@ def _swept(parts: Iterable[Part], most: int, key_dtype: Any, count_dtype: Any) -
             fp[out] = fp_above[out] = at.take(last) - last + (rows + span.start - positives)
             # The negatives at a cut come right after its last positive.
             tied = (following.take(last) == codes + 1).nonzero()[0]
-            fp[out][tied] += _run_lengths(run.codes, at.take(last.take(tied)) + span.start + 1).astype(count_dtype)
+            if len(tied):
+                fp[out][tied] += _run_lengths(run.codes, at.take(last.take(tied)) + span.start + 1).astype(count_dtype)
             cuts[out] = run.keys(codes)
             filled, positives = out.stop, positives + len(at)
         rows += len(run.codes)

@@ -1,5 +1,6 @@
 """The moment-based scores across batches and ranks, as one more task for the core to run."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -20,8 +21,8 @@ from lightning_evalkit.features.moments import NEGATIVE, SCORES, apply_formula
 from lightning_evalkit.formulas.measure import Measured
 from lightning_evalkit.inputs.batch import Layout, Rows, as_tensor, flat
 from lightning_evalkit.inputs.shapes import mismatch
-from lightning_evalkit.inputs.values import LARGEST, Faults, read_common, set_aside
-from lightning_evalkit.kernels.tensors import surely_within, widened
+from lightning_evalkit.inputs.values import Faults, read_common, set_aside
+from lightning_evalkit.kernels.tensors import surely_finite, surely_within, widened
 from lightning_evalkit.metrics.base import TallyMetric
 from lightning_evalkit.registry import UNBOUNDED, Formula
 from lightning_evalkit.results.result import Result
@@ -61,14 +62,13 @@ class _Features(Task):
     def read(self, batch: Rows, faults: Faults) -> Rows:
         rows, needs = read_common(batch, self.plan.config.ignore_index, faults), self.plan.needs
         points, target = widened(flat(batch["preds"])), rows.pop("target")
-        largest = torch.finfo(points.dtype).max
-        if not surely_within(points, -largest, largest):
+        if not surely_finite(points):
             set_aside(rows, ~points.isfinite().all(1, keepdim=True))
-        if "chi2" in needs and not surely_within(points, 0, largest):
+        if "chi2" in needs and not surely_within(points, 0, math.inf):
             faults.note("negative", points, points < 0, rows.get("keep"))
         if "pearson" in needs:
             rows["target"] = target.double()
-            if not surely_within(rows["target"], -LARGEST, LARGEST):
+            if not surely_finite(rows["target"]):
                 faults.note("target", target, ~target.isfinite(), rows.get("keep"))
         if any(SCORES[name].by_class for name in needs):
             rows["class"] = target.long()

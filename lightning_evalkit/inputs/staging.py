@@ -5,11 +5,11 @@ from typing import Any
 from torch import Tensor
 
 from lightning_evalkit.inputs.batch import Rows
-from lightning_evalkit.kernels.snapshots import joined, no_snapshots, snapshot
+from lightning_evalkit.kernels.snapshots import contents, empty_store, joined
 from lightning_evalkit.kernels.tensors import on_host
 
 CAPACITY = 1 << 18  # cells of preds
-LARGEST_STAGED = 60_000  # about where copying a batch costs as much as folding it alone
+LARGEST_STAGED = CAPACITY // 4  # about where copying a batch costs as much as folding it alone
 _LEAST_COST = 64  # what one batch counts for, which bounds their number too
 _DEVICE_DISCOUNT = 64  # an accelerator pays for each launch, and hardly for each cell
 
@@ -32,18 +32,18 @@ class Stage:
 
     def add(self, batch: Rows, kind: Any) -> int:
         """Returns the room that is left."""
-        copies = {name: snapshot(values) for name, values in batch.items()}
+        parts = {name: contents(values) for name, values in batch.items()}  # first, so that a failure adds nothing
         if kind != self.kind:
-            self.kind, self.columns = kind, {name: no_snapshots(values) for name, values in batch.items()}
-        for name, copy in copies.items():
-            self.columns[name] += copy
+            self.kind, self.columns = kind, {name: empty_store(values) for name, values in batch.items()}
+        for name, part in parts.items():
+            self.columns[name] += part
         self._last_cost = cost_of(batch) + _LEAST_COST
         self.room -= self._last_cost
         return self.room
 
     def add_alike(self, preds: Tensor, target: Tensor) -> int:
         """Add a batch whose shapes and dtypes are those of the last one, and whose columns are last already."""
-        columns, first, second = self.columns, snapshot(preds), snapshot(target)
+        columns, first, second = self.columns, contents(preds), contents(target)
         columns["preds"] += first
         columns["target"] += second
         self.room -= self._last_cost

@@ -7,7 +7,8 @@ from torch import Tensor
 from lightning_evalkit.kernels.tensors import on_host
 
 _FITS_A_BYTE = 128
-_LANES = 32
+_LANES, _SHORT_CHAIN = 32, 2048
+_WORTH_A_SPARSE_MATRIX = 1 << 16
 
 
 def row_sums(terms: Tensor) -> Tensor:
@@ -34,7 +35,7 @@ def column_totals(values: Tensor) -> Tensor:
 
 def group_totals(values: Tensor, slots: Tensor, groups: int) -> Tensor:
     """Sums of [rows, columns] over the rows of each slot, as [groups, columns]."""
-    if values.shape[1] > 1 and on_host(values):  # there a 2-D index_add_ starts an operator for each row
+    if values.shape[1] > 1 and on_host(values) and values.numel() >= _WORTH_A_SPARSE_MATRIX:
         from scipy.sparse import csc_array
 
         array, rows = values.numpy(), len(slots)
@@ -42,17 +43,22 @@ def group_totals(values: Tensor, slots: Tensor, groups: int) -> Tensor:
         return torch.from_numpy(members @ array)
     totals = values.new_zeros(groups, values.shape[1])
     if values.shape[1] > 1:
-        return totals.index_add_(0, slots, values)
+        return totals.scatter_add_(0, slots[:, None].expand_as(values), values)
     count_into(totals[:, 0], slots, values[:, 0])
     return totals
 
 
 def count_into(totals: Tensor, index: Tensor, weight: Tensor | None) -> None:
     """Add each row's weight (None: 1; bool: 0 or 1) to ``totals[index]``. ``bincount`` would wait for a device."""
-    size = len(totals)
-    amounts = totals.new_ones(1).expand(len(index)) if weight is None else weight.to(totals)
-    if weight is not None and weight.is_floating_point() and size * _LANES <= len(index):
-        lanes = torch.arange(len(index), device=index.device) % _LANES  # shorter chains of additions round less
-        totals += totals.new_zeros(_LANES * size).index_add_(0, index * _LANES + lanes, amounts).view(size, -1).sum(1)
+    (size,), (rows,) = totals.shape, index.shape
+    amounts = totals.new_ones(1).expand(rows) if weight is None else weight.to(totals)
+    if weight is not None and weight.is_floating_point() and max(size * _LANES, _SHORT_CHAIN) <= rows:
+        lanes = torch.arange(rows, device=index.device) & (_LANES - 1)  # shorter chains of additions round less
+        totals += (
+            totals.new_zeros(_LANES * size)
+            .index_add_(0, lanes.add_(index, alpha=_LANES), amounts)
+            .view(size, -1)
+            .sum(1)
+        )
     else:
         totals.index_add_(0, index, amounts)

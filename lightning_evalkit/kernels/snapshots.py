@@ -1,6 +1,7 @@
-"""Owned, flat copies of small tensors, which are joined later. Every staged ``update`` makes two."""
+"""Stores of owned, flat copies of small tensors. Every staged ``update`` adds two, so this is kept very short."""
 
 import ctypes
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -8,24 +9,28 @@ from torch import Tensor
 
 from lightning_evalkit.kernels import tensors
 
-# Slicing this reads a host tensor's bytes in a fifth of the time of a clone, or of a detour through NumPy.
-_memory_at = (ctypes.c_char * (1 << 30)).from_address
 
-
-def no_snapshots(like: Tensor) -> Any:
-    """An empty store, to which ``+=`` adds the snapshots of tensors on this one's device."""
+def empty_store(like: Tensor) -> Any:
+    """For the tensors of this one's device."""
     return bytearray() if tensors.on_host(like) else []
 
 
-def snapshot(tensor: Tensor) -> Any:
+def contents(tensor: Tensor) -> Any:
+    """What ``store +=`` takes to add a copy of the tensor. It may point into the tensor, so use it at once."""
     if not (tensors.HOST_ROUTE and tensor.is_cpu):
         return [tensor.detach().clone(memory_format=torch.contiguous_format).view(-1)]
     # Its memory holds its values, in order, only if all this is true. Wrapped and all-zero tensors have no address.
     if tensor.is_contiguous() and not tensor.is_neg() and (address := tensor.data_ptr()):
-        return _memory_at(address)[: tensor.nbytes]
+        return _bytes_at(tensor.nbytes)(address)
     plain = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())
-    return plain.view(-1).view(torch.uint8).numpy().tobytes()
+    return plain.view(-1).view(torch.uint8).numpy().data
 
 
-def joined(snapshots: Any, dtype: torch.dtype) -> Tensor:
-    return torch.frombuffer(snapshots, dtype=dtype) if isinstance(snapshots, bytearray) else torch.cat(snapshots)
+@lru_cache(1024)
+def _bytes_at(size: int) -> Any:
+    """Reading memory so takes a quarter of the time of a clone, or of a detour through NumPy."""
+    return (ctypes.c_char * size).from_address
+
+
+def joined(store: Any, dtype: torch.dtype) -> Tensor:
+    return torch.frombuffer(store, dtype=dtype) if isinstance(store, bytearray) else torch.cat(store)

@@ -1,5 +1,6 @@
 """Moving, copying and inspecting tensors. What the host can simply read, an accelerator must not be asked for."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -53,6 +54,11 @@ def surely_within(values: Tensor, low: float, high: float) -> bool:
         return low <= values.amin().item() and values.amax().item() <= high
     least, most = torch.aminmax(values)
     return low <= least.item() and most.item() <= high
+
+
+def surely_finite(values: Tensor) -> bool:
+    """The same for floats and the range of all numbers. A sum shows it in a third of the time of their extremes."""
+    return on_host(values) and math.isfinite(values.sum().item())
 
 
 def surely_none(flags: Tensor) -> bool:

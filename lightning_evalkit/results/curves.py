@@ -12,7 +12,7 @@ from lightning_evalkit.config.plan import Plan
 from lightning_evalkit.config.thresholds import as_number
 from lightning_evalkit.errors import NotTallied
 from lightning_evalkit.formulas.rules import cuts_of
-from lightning_evalkit.tallies.scores import bin_edges
+from lightning_evalkit.tallies.scores import key_bins
 
 
 class Roc(NamedTuple):
@@ -78,7 +78,7 @@ def _just_stricter(cuts: np.ndarray, plan: Plan) -> np.ndarray:
     """The corner before a cut is at a negative's score, which is not kept. This key gives the same counts."""
     if not plan.config.bins:
         return np.nextafter(cuts, cuts.dtype.type(-np.inf))
-    edges = bin_edges(plan.config.bins, plan.input_type).numpy()
+    edges = key_bins(plan.config.bins, plan.input_type).edges.numpy()
     return np.append(np.float32(-np.inf), edges)[edges.searchsorted(cuts)]
 
 

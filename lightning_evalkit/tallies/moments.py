@@ -9,24 +9,26 @@ from torch import Tensor
 FIELDS = ("weight", "mean_x", "mean_y", "spread_x", "spread_y", "spread_xy")
 
 
-def moments_of(
-    x: Tensor, y: Tensor | None, total: Callable[[Tensor], Tensor], for_rows: Callable[[Tensor], Tensor]
-) -> Tensor:
-    """``total`` gives each group's weighted sum of the rows; ``for_rows`` gives each row its group's value."""
+def moments_of(x: Tensor, y: Tensor | None, total: Callable[[Tensor], Tensor], slots: Tensor | None) -> Tensor:
+    """``total`` gives each group's weighted sum of the rows, and ``slots`` each row's group if there are several."""
     weight = total(torch.ones_like(x[:, :1])).expand(-1, x.shape[1])
     divisor = weight.where(weight > 0, 1)
 
+    def less(values: Tensor, mean: Tensor) -> Tensor:
+        return values - mean if slots is None else (-mean).index_select(0, slots).add_(values)
+
     def centred(values: Tensor) -> tuple[Tensor, Tensor]:
         mean = total(values) / divisor
-        mean = mean + total(values - for_rows(mean)) / divisor  # so that a constant has no spread at all
-        return mean, values - for_rows(mean)
+        mean = mean + total(less(values, mean)) / divisor  # so that a constant has no spread at all
+        return mean, less(values, mean)
 
     mean_x, dx = centred(x)
     if y is None:
         zeros = torch.zeros_like(mean_x)
-        return torch.stack([weight, mean_x, zeros, total(dx * dx), zeros, zeros], 1)
+        return torch.stack([weight, mean_x, zeros, total(dx.mul_(dx)), zeros, zeros], 1)
     mean_y, dy = centred(y)
-    fields = weight, mean_x, mean_y, total(dx * dx), total(dy * dy), total(dx * dy)
+    spread_xy = total(dx * dy)
+    fields = weight, mean_x, mean_y, total(dx.mul_(dx)), total(dy.mul_(dy)), spread_xy
     return torch.stack(torch.broadcast_tensors(*fields), 1)  # one column of y may serve all those of x
 
 

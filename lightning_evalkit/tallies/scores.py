@@ -9,7 +9,7 @@ A chunk has ``keys`` of [columns, rows], and may have ``weight`` and ``group`` o
 """
 
 import math
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -19,8 +19,9 @@ from lightning_evalkit.config.plan import Plan
 from lightning_evalkit.config.thresholds import sigmoid
 from lightning_evalkit.inputs.batch import Rows
 from lightning_evalkit.kernels.adding import count_into
+from lightning_evalkit.kernels.buckets import Buckets
 from lightning_evalkit.kernels.halves import HALF_VALUES, HALVES, half_slots, half_values
-from lightning_evalkit.kernels.tensors import moved, surely_within, transposed, widened
+from lightning_evalkit.kernels.tensors import moved, surely_within, to_numpy, transposed
 from lightning_evalkit.tallies.chunks import Chunk, Chunks, size_of
 
 _HALF_NAMES = {dtype: name for name, dtype in HALVES.items()}
@@ -47,14 +48,14 @@ def chunk_of(rows: Rows, plan: Plan) -> Chunk:
     return {"keys": keys, **chunk}
 
 
-@cache
-def bin_edges(bins: int, input_type: str) -> Tensor:
-    """The upper edge of each bin of keys. They are even in asinh of the log-odds, so both tails get many."""
+@lru_cache(8)
+def key_bins(bins: int, input_type: str) -> Buckets:
+    """The bins of keys. Their edges are even in asinh of the log-odds, so both tails get many."""
     steps = np.linspace(-1, 1, bins + 1)[1:-1]
     edges = 1e-3 * np.sinh(24 * steps) if input_type == "scores" else 4 * np.sinh(3.5 * steps)
     if input_type == "probs":  # the key of the other class is positive
         edges = np.concatenate([-sigmoid(edges[::-1]), [0], sigmoid(edges)])
-    return torch.from_numpy(np.append(edges, np.inf).astype(np.float32))
+    return Buckets(torch.from_numpy(np.append(edges, np.inf).astype(np.float32)))
 
 
 class Scores:
@@ -100,11 +101,12 @@ class Scores:
         """Everything as chunks. A histogram reads as one weighted row for each key and side that occurs."""
         chunks = list(self.chunks.read())
         for kind, counts in self.histograms.items():
-            counts = counts.flatten(1).cpu()
-            used = counts.any(0).nonzero()[:, 0]
-            keys = self._keys_of(kind)[used // 2].expand(len(counts), -1).contiguous()
-            truth = (used % 2).to(torch.int8).expand_as(keys).masked_fill(counts[:, used] == 0, -1)
-            chunks.append({"keys": keys, "truth": truth, "weight": counts[:, used]})
+            cells = to_numpy(counts.flatten(1))
+            used = cells.any(0).nonzero()[0]
+            weight = cells.take(used, 1)
+            keys = self._keys_of(kind).index_select(0, torch.from_numpy(used >> 1)).repeat(len(cells), 1)
+            truth = np.where(weight == 0, -1, used & 1).astype(np.int8)
+            chunks.append({"keys": keys, "truth": torch.from_numpy(truth), "weight": torch.from_numpy(weight)})
         return chunks
 
     def _histogram_for(self, chunk: Chunk) -> str:
@@ -116,14 +118,11 @@ class Scores:
 
     def _keys_of(self, kind: str) -> Tensor:
         if kind == "bins":
-            return bin_edges(self.plan.config.bins, self.plan.input_type)
+            return key_bins(self.plan.config.bins, self.plan.input_type).edges
         return half_values(torch.arange(HALF_VALUES, device="cpu"), HALVES[kind])
 
     def _slots(self, kind: str, keys: Tensor) -> Tensor:
-        if kind != "bins":
-            return half_slots(keys)
-        edges = moved(self._keys_of(kind), keys.device)
-        return torch.bucketize(widened(keys), edges).clamp_(max=len(edges) - 1)
+        return key_bins(self.plan.config.bins, self.plan.input_type).of(keys) if kind == "bins" else half_slots(keys)
 
     def _binned(self, chunk: Chunk) -> Chunk:
         """Rows of groups stay in chunks, with the keys that the histogram would give them."""

@@ -111,7 +111,8 @@ class Adder:
 
     def squares(self, name: str, values: Tensor) -> None:
         if self.keep is None and self.weight is None and self.slots is None and values.shape[1] == 1:
-            self.sums.add(name, values[:, 0].dot(values[:, 0]).view(1, 1))
+            column = values.flatten()
+            self.sums.add(name, column.dot(column).view(1, 1))
         else:
             self.total(name, values * values)
 
@@ -133,15 +134,13 @@ class Adder:
         count_into(totals.view(-1), index.flatten(), None if weight is None else weight.expand_as(index).flatten())
 
     def moments(self, x: Tensor, y: Tensor | None = None) -> None:
-        def for_rows(values: Tensor) -> Tensor:
-            return values if self.slots is None else values.index_select(0, self.slots)
-
-        self.sums.add(MOMENTS, moments_of(x.double(), None if y is None else y.double(), self._totals, for_rows))
+        self.sums.add(MOMENTS, moments_of(x.double(), None if y is None else y.double(), self._totals, self.slots))
 
     def _totals(self, values: Tensor) -> Tensor:
-        if self.weight is not None:
+        if self.weight is not None and values.is_floating_point():
+            values = (values * self.weight).where(self.weight > 0, 0)  # a row of no weight may hold NaN
+        elif self.weight is not None:
             values = values * self.weight
-            values = values.where(self.weight > 0, 0)  # a row of no weight may hold NaN
         elif self.keep is not None:
             values = values & self.keep if values.dtype == torch.bool else values.where(self.keep, 0)
         if self.slots is None:

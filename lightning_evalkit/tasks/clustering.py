@@ -14,8 +14,8 @@ from lightning_evalkit.combine.summary import Summary
 from lightning_evalkit.formulas.measure import Measured
 from lightning_evalkit.inputs.batch import Layout, Rows, counted, flat
 from lightning_evalkit.inputs.shapes import mismatch
-from lightning_evalkit.inputs.values import LARGEST, Faults, read_common, set_aside
-from lightning_evalkit.kernels.tensors import surely_within, widened
+from lightning_evalkit.inputs.values import Faults, read_common, set_aside
+from lightning_evalkit.kernels.tensors import surely_finite, widened
 from lightning_evalkit.registry import UNBOUNDED, register
 from lightning_evalkit.tallies.state import Tallies
 from lightning_evalkit.tallies.sums import MOMENTS, Adder
@@ -74,8 +74,9 @@ class Clustering(Task):
     def read(self, batch: Rows, faults: Faults) -> Rows:
         rows = read_common(batch, self.plan.config.ignore_index, faults)
         points, labels = widened(flat(batch["preds"])), rows.pop("target")
-        faults.note("target", labels, labels != labels.long(), rows.get("keep"))
-        if not surely_within(points, -LARGEST, LARGEST):
+        if labels.is_floating_point():
+            faults.note("target", labels, labels != labels.long(), rows.get("keep"))
+        if not surely_finite(points):
             set_aside(rows, ~points.isfinite().all(1, keepdim=True))
         return rows | {"points": points, "cluster": labels.long()}
 

@@ -11,8 +11,8 @@ from lightning_evalkit.combine.summary import Summary
 from lightning_evalkit.errors import InputError
 from lightning_evalkit.inputs.batch import Layout, Rows, as_tensor, flat
 from lightning_evalkit.inputs.shapes import alike, given_class_dim, mismatch
-from lightning_evalkit.inputs.values import LARGEST, Faults, read_common, set_aside
-from lightning_evalkit.kernels.tensors import surely_within, unit_vectors, widened
+from lightning_evalkit.inputs.values import Faults, read_common, set_aside
+from lightning_evalkit.kernels.tensors import surely_finite, unit_vectors, widened
 from lightning_evalkit.registry import UNBOUNDED, register
 from lightning_evalkit.tallies.moments import FIELDS
 from lightning_evalkit.tallies.sums import MOMENTS, Adder
@@ -111,7 +111,7 @@ class Regression(Task):
         rows = read_common(batch, self.plan.config.ignore_index, faults)
         preds, target = flat(batch["preds"]).double(), rows.pop("target").double()
         error = preds - target
-        if not surely_within(error, -LARGEST, LARGEST):
+        if not surely_finite(error):
             faults.note("target", target, ~target.isfinite(), rows.get("keep"))
             set_aside(rows, ~preds.isfinite())
         if "keep" in rows:
