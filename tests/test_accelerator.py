@@ -80,7 +80,7 @@ def test_a_staged_update_is_two_launches():
 def test_large_batches_histograms_and_other_labels_do_not_wait():
     evaluator = ek.Evaluator(classes={-1: "no", 1: "yes"})
     with Launches():
-        evaluator.update(*torch.ones(2, 1 << 22, dtype=torch.bfloat16, device="meta"))
+        evaluator.update(*torch.ones(2, 1 << 23, dtype=torch.bfloat16, device="meta"))
     assert evaluator.evaluation.tallies.scores.histograms["bfloat16"].is_meta
 
 

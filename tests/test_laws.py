@@ -9,6 +9,7 @@ import torch
 
 import lightning_evalkit as ek
 from lightning_evalkit import registry
+from lightning_evalkit.combine import columns, sweep
 from lightning_evalkit.inputs import staging
 from lightning_evalkit.kernels import tensors
 from lightning_evalkit.metrics import evaluation
@@ -35,6 +36,16 @@ def test_order_and_batching_change_nothing(setup, size, monkeypatch):
             patch.setattr(evaluation, "_HOST_FOLD", 50)
             patch.setattr(chunks, "_SLABS_FROM", 100)
             assert_same(setup, observed(setup.fed(*batches)), expected)
+
+
+def test_a_sort_for_each_column_agrees_with_a_search(setup, monkeypatch):
+    for mask in (None, torch.arange(90) % 5 > 0):
+        evaluator = setup.fed(setup.rows() | {"mask": mask}, setup.rows(seed=1))
+        expected = observed(evaluator)
+        with monkeypatch.context() as patch:
+            patch.setattr(sweep, "_LONG_COLUMN", 1)
+            patch.setattr(columns, "BLOCK_CELLS", 500)
+            assert_same(setup, observed(evaluator), expected)
 
 
 def test_the_accelerator_route_agrees(setup, monkeypatch):

@@ -50,6 +50,18 @@ class Plan:
             self._resolve_threshold()
             self._check_needs()
 
+    def settled(self, input_type: str | None) -> Plan:
+        """The plan once a batch has shown its input type, where this one leaves that open."""
+        if input_type is None or self.input_type is not None:
+            return self
+        if input_type not in self._settled:
+            self._settled[input_type] = Plan(self.config, input_type)
+        return self._settled[input_type]
+
+    @cached_property
+    def _settled(self) -> dict[str, Plan]:
+        return {}
+
     def _specs(self) -> tuple[Spec, ...]:
         entries = self.config.metrics or self.task_type.default_metrics(self.input_type)
         specs = tuple(parse_spec(entry, self.task, self.average) for entry in entries)
@@ -223,7 +235,7 @@ class Plan:
     @cached_property
     def ranks_whole_rows(self) -> bool:
         """Whether a row's scores must stay together, which a histogram for each class would not do."""
-        per_row = [spec for spec in self.specs if spec.average == "samples" or "whole_rows" in spec.needs]
+        per_row = [spec for spec in self.specs if spec.per_row]
         refits = self.rule and self.task == "multilabel" and any("decisions" in spec.needs for spec in per_row)
         return bool(refits or "balanced" in self.needs or any("ranking" in spec.needs for spec in per_row))
 

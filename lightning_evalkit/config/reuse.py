@@ -19,7 +19,7 @@ def config_of(source: ConfigSource, options: Mapping[str, Any]) -> Config:
     try:
         # Unlike equality, a pickle tells 1 from True and 1.0. It also holds none of the caller's lists.
         key = pickle.dumps(written)
-    except (pickle.PicklingError, TypeError, AttributeError):
+    except Exception:  # such as a generator
         return Config(written)
     return _checked(key, registry.revision)
 

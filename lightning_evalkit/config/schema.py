@@ -165,18 +165,6 @@ class Config(BaseModel):
     def plan(self) -> Plan:
         return Plan(self)
 
-    def plan_for(self, input_type: str | None) -> Plan:
-        """The plan once a batch has shown its input type, where the options leave that open."""
-        if input_type is None or self.input_type is not None:
-            return self.plan
-        if input_type not in self._plans:
-            self._plans[input_type] = Plan(self, input_type)
-        return self._plans[input_type]
-
-    @cached_property
-    def _plans(self) -> dict[str, Plan]:
-        return {}
-
     def __getstate__(self) -> dict[Any, Any]:
         return {"options": options_in(self)}
 

@@ -34,6 +34,11 @@ class Spec:
     def needs(self) -> frozenset[str]:
         return frozenset({"ranking"}) if self.at else self.formula.needs
 
+    @property
+    def per_row(self) -> bool:
+        """Whether it takes each multilabel row as a whole."""
+        return self.average == "samples" or "whole_rows" in self.needs
+
     def __call__(self, tally: Any) -> Any:
         return self.formula.function(tally, **self.options)
 

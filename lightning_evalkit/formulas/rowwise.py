@@ -84,7 +84,9 @@ def _over_relevant(batch: Classified, values: Tensor, without_any: float) -> Ten
 @register("coverage_error", on="rows", tasks=["multilabel"], needs=["scores", "whole_rows"], **LOSS)
 def coverage_error(batch: Classified) -> Tensor:
     """How far down a row's ranking one must go to cover its true labels."""
-    return _at_or_above(batch, batch.counts).where(batch.truth & batch.counts, 0).amax(1, keepdim=True)
+    scores = finite(batch.score)
+    lowest = scores.where(batch.truth & batch.counts, torch.inf).amin(1, keepdim=True)
+    return ((scores >= lowest) & batch.counts).sum(1, keepdim=True)
 
 
 @register(

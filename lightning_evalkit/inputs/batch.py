@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from lightning_evalkit.errors import InputError
-from lightning_evalkit.kernels.tensors import moved
+from lightning_evalkit.kernels.tensors import moved, rows_with_any
 
 # Named tensors that share their leading dimensions, the rows, and have one more: the columns of each row.
 Rows = dict[str, Tensor]
@@ -36,7 +36,7 @@ def take(rows: Rows, index: Any) -> Rows:
 
 def counted(rows: Rows) -> Rows:
     """Only the rows that count. This waits for the device."""
-    return take(rows, rows["keep"].any(1).nonzero()[:, 0]) if "keep" in rows else rows
+    return take(rows, rows_with_any(rows["keep"])) if "keep" in rows else rows
 
 
 def is_empty(values: Any) -> bool:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_evalkit.config.plan import Plan
-from lightning_evalkit.inputs.batch import Rows, flat, take
+from lightning_evalkit.inputs.batch import Rows, flat
 from lightning_evalkit.inputs.scores import binary_score, decided, finite, log_odds
 from lightning_evalkit.inputs.values import Faults, both, label_index, read_common, set_aside
 from lightning_evalkit.kernels import tensors
@@ -38,8 +38,11 @@ class Classified:
 
     def _skip_uncounted(self) -> None:
         """Scores are costly to derive and to keep, and the host can leave rows out without waiting."""
-        wanted = self.rows["keep"].any(1).nonzero()[:, 0]
-        self.rows, self.preds = take(self.rows, wanted), flat(self.preds)[wanted]
+        wanted = tensors.rows_with_any(self.rows["keep"])
+        self.rows = {name: tensors.rows_at(values, wanted) for name, values in self.rows.items()}
+        self.preds = tensors.rows_at(flat(self.preds), wanted)
+        if self.rows["keep"].shape[1] == 1:
+            del self.rows["keep"]
 
     def _read_labels(self, faults: Faults) -> None:
         preds = flat(self.preds)
@@ -59,7 +62,8 @@ class Classified:
         low, high = (-slack, 1 + slack) if bounded else (-math.inf, math.inf)
         if self.multiclass:
             best, rows["guess"] = argmax(self.preds)
-            set_aside(rows, best.isnan())
+            if not tensors.surely_finite(best):
+                set_aside(rows, best.isnan())
         if (bounded or not self.multiclass) and not tensors.surely_within(self.preds, low, high):
             preds = flat(self.preds)
             if not self.multiclass:
@@ -107,11 +111,23 @@ class Classified:
             return self.score.double().clamp(0, 1)
         return finite(self.given).double().softmax(1) if self.multiclass else self.score.double().sigmoid()
 
+    @property
+    def stated(self) -> Tensor:
+        """The probability, in float64, of the predicted class (multiclass) or of the positive one."""
+        if not self.multiclass:
+            return self.probs if self.plan.positive == self.plan.score_label else 1 - self.probs
+        if self.plan.input_type != "logits":
+            return self.given.gather(1, self.rows["guess"]).double().clamp(0, 1)
+        return self.probs.gather(1, self.rows["guess"])
+
     @cached_property
     def true_log_odds(self) -> Tensor:
         """The log-odds that logits give to what happened, in float64."""
         if self.multiclass:
-            return log_odds(self.given.double(), self.rows["guess"]).gather(1, self.truth)
+            logits = finite(self.given.double())
+            own = logits.gather(1, self.truth)
+            top = logits.scatter_(1, self.truth, -math.inf).amax(1, keepdim=True)
+            return own - top - logits.sub_(top).exp_().sum(1, keepdim=True).log_()
         return self.score.double().where(self.holds, -self.score.double())
 
     @property

@@ -12,6 +12,7 @@ CAPACITY = 1 << 18  # cells of preds
 LARGEST_STAGED = CAPACITY // 4  # about where copying a batch costs as much as folding it alone
 _LEAST_COST = 64  # what one batch counts for, which bounds their number too
 _DEVICE_DISCOUNT = 64  # an accelerator pays for each launch, and hardly for each cell
+_MOST_SIGNATURES = 1024
 
 
 def cost_of(batch: Rows) -> int:
@@ -23,30 +24,34 @@ class Stage:
     def __init__(self) -> None:
         self.kind: Any = None
         self.columns: dict[str, Any] = {}
-        self.room, self._last_cost = CAPACITY, 0
+        self.room = CAPACITY
+        # The shapes and dtypes of batches that passed the checks and needed no arranging, each with its cost.
+        self.costs: dict[Any, int] = {}
 
     @staticmethod
     def kind_of(batch: Rows) -> Any:
         """What batches must share to be joined."""
         return batch["preds"].device, [(name, values.dtype, values.shape[-1]) for name, values in batch.items()]
 
-    def add(self, batch: Rows, kind: Any) -> int:
-        """Returns the room that is left."""
-        parts = {name: contents(values) for name, values in batch.items()}  # first, so that a failure adds nothing
+    def add(self, batch: Rows, kind: Any, signature: Any) -> int:
+        """Returns the room that is left. Later batches with this signature, if it is one, may use ``add_alike``."""
         if kind != self.kind:
-            self.kind, self.columns = kind, {name: empty_store(values) for name, values in batch.items()}
-        for name, part in parts.items():
-            self.columns[name] += part
-        self._last_cost = cost_of(batch) + _LEAST_COST
-        self.room -= self._last_cost
-        return self.room
+            self.kind, self.costs = kind, {}
+            self.columns = {name: empty_store(values) for name, values in batch.items()}
+        cost = cost_of(batch) + _LEAST_COST
+        if signature and len(self.costs) < _MOST_SIGNATURES:
+            self.costs[signature] = cost
+        return self.add_alike(batch["preds"], batch["target"], batch, cost)
 
-    def add_alike(self, preds: Tensor, target: Tensor) -> int:
-        """Add a batch whose shapes and dtypes are those of the last one, and whose columns are last already."""
+    def add_alike(self, preds: Tensor, target: Tensor, extras: dict[str, Any] | None, cost: int) -> int:
+        # All are read before any is added, so that a failure adds nothing.
         columns, first, second = self.columns, contents(preds), contents(target)
+        if extras:
+            for name, part in [(name, contents(extras[name])) for name in list(columns)[2:]]:
+                columns[name] += part
         columns["preds"] += first
         columns["target"] += second
-        self.room -= self._last_cost
+        self.room -= cost
         return self.room
 
     def drain(self) -> Rows | None:

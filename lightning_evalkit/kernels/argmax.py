@@ -17,27 +17,41 @@ def argmax(scores: Tensor) -> tuple[Tensor, Tensor]:
     elif scores.stride(-1) != 1 or scores.shape[-1] <= 4:
         best, index = _argmax_of_planes(scores)
     else:
-        rows = scores.reshape(-1, scores.shape[-1])
-        found = np.empty((len(rows), 1), np.int64)
-
-        def search(span: slice) -> None:
-            to_numpy(rows[span]).argmax(1, out=found[span, 0])
-
-        # Small blocks keep a copy in cache, where NumPy needs one: it has no 16-bit search, and no strided one.
-        cells = _CACHED_CELLS * (16 if rows.element_size() > 2 and rows.is_contiguous() else 1)
-        in_threads(search, spans(len(rows), cells // rows.shape[1]), rows.numel() // 4)
-        index = torch.from_numpy(found)
-        best = rows.gather(1, index)
+        best, index = _argmax_of_rows(scores)
     return best.reshape(-1, 1), index.reshape(-1, 1)
+
+
+def _argmax_of_rows(scores: Tensor) -> tuple[Tensor, Tensor]:
+    found = torch.empty(*scores.shape[:-1], 1, dtype=torch.int64, device="cpu")
+    # NumPy needs a copy of 16-bit or strided scores, which small blocks keep in cache.
+    in_place = scores.element_size() > 2 and scores.stride(-2) == scores.shape[-1]
+    step = _CACHED_CELLS * (16 if in_place else 1) // scores.shape[-1]
+    jobs = [(rows, out, span) for rows, out in _matrices(scores, found.numpy()) for span in spans(len(rows), step)]
+
+    def search(job: tuple[Tensor, np.ndarray, slice]) -> None:
+        rows, out, span = job
+        to_numpy(rows[span]).argmax(1, out=out[span])
+
+    in_threads(search, jobs, scores.numel() // 4)
+    return scores.gather(-1, found), found
+
+
+def _matrices(scores: Tensor, found: np.ndarray) -> list[tuple[Tensor, np.ndarray]]:
+    """The scores as [rows, classes], in parts where joining them would be a large copy, as for ``logits[:, :-1]``."""
+    if scores.ndim == 2 or scores.is_contiguous() or scores[0].numel() < _CACHED_CELLS // 8:
+        return [(scores.reshape(-1, scores.shape[-1]), found.reshape(-1))]
+    return [part for sample, out in zip(scores, found, strict=True) for part in _matrices(sample, out)]
 
 
 def _argmax_of_planes(scores: Tensor) -> tuple[Tensor, Tensor]:
     """A running maximum over the classes' planes, which reads each once and in order."""
-    planes = to_numpy(scores.movedim(-1, 0))
-    best, index = planes[0].copy(), np.zeros(planes.shape[1:], np.min_scalar_type(len(planes)))
+    planes = scores.movedim(-1, 0)
+    best = np.empty(planes.shape[1:], to_numpy(scores[:0]).dtype)
+    index = np.zeros(best.shape, np.min_scalar_type(len(planes)))
     for span in spans(len(best), _CACHED_ROWS // max(best[:1].size, 1)):
-        so_far, place, higher = best[span], index[span], np.empty(best[span].shape, bool)
-        for number, plane in enumerate(planes[1:, span], 1):
+        block, so_far, place = to_numpy(planes[:, span]), best[span], index[span]
+        so_far[...], higher = block[0], np.empty(so_far.shape, bool)
+        for number, plane in enumerate(block[1:], 1):
             np.greater(plane, so_far, out=higher)
             np.maximum(so_far, plane, out=so_far)
             np.maximum(place, higher.view(np.uint8) * index.dtype.type(number), out=place)

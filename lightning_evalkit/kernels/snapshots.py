@@ -19,9 +19,12 @@ def contents(tensor: Tensor) -> Any:
     """What ``store +=`` takes to add a copy of the tensor. It may point into the tensor, so use it at once."""
     if not (tensors.HOST_ROUTE and tensor.is_cpu):
         return [tensor.detach().clone(memory_format=torch.contiguous_format).view(-1)]
-    # Its memory holds its values, in order, only if all this is true. Wrapped and all-zero tensors have no address.
-    if tensor.is_contiguous() and not tensor.is_neg() and (address := tensor.data_ptr()):
+    if not tensor.is_contiguous():
+        copy = tensor.contiguous()
+        return bytes(contents(copy))
+    if (address := tensor.data_ptr()) and not tensor.is_neg():
         return _bytes_at(tensor.nbytes)(address)
+    # Lazily negated, all-zero and wrapped tensors do not have their values in memory.
     plain = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())
     return plain.view(-1).view(torch.uint8).numpy().data
 

@@ -78,6 +78,17 @@ def at_least(scores: Tensor, cuts: list[float]) -> Tensor:
     return scores >= (cuts[0] if len(cuts) == 1 else constant(cuts, scores))
 
 
+def rows_with_any(flags: Tensor) -> Tensor:
+    """The indices of the rows of [rows, columns] that have a true flag. This waits for the device."""
+    flags = flags if flags.shape[1] == 1 else flags.any(1)
+    return torch.from_numpy(np.flatnonzero(flags.numpy())) if on_host(flags) else flags.nonzero()[:, 0]
+
+
+def rows_at(values: Tensor, index: Tensor) -> Tensor:
+    """``values[index]``, which is slow on one column."""
+    return values[:, 0].index_select(0, index)[:, None] if values.shape[1] == 1 else values.index_select(0, index)
+
+
 def transposed(values: Tensor) -> Tensor:
     """An owned, contiguous [columns, rows]. torch's own transposing copy is slow on one column."""
     return (values.reshape(1, -1) if values.shape[1] == 1 else values.T).clone(memory_format=torch.contiguous_format)

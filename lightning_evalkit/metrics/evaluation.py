@@ -1,7 +1,7 @@
 """One process's evaluation: stage batches, fold them into tallies, and finish with the other ranks."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,13 +12,14 @@ from lightning_evalkit.combine.rows import unique_rows
 from lightning_evalkit.config.plan import Plan
 from lightning_evalkit.config.schema import Config
 from lightning_evalkit.config.thresholds import Threshold
-from lightning_evalkit.errors import InputError, suggest
-from lightning_evalkit.inputs.batch import Rows, arrange, as_keys, as_tensor, is_empty, rows_per_sample, take
+from lightning_evalkit.errors import InputError
+from lightning_evalkit.inputs.batch import Layout, Rows, arrange, rows_per_sample, take
 from lightning_evalkit.inputs.repeats import Repeats
 from lightning_evalkit.inputs.staging import LARGEST_STAGED, Stage, cost_of
 from lightning_evalkit.inputs.values import LARGEST
 from lightning_evalkit.kernels.tensors import CPU, home, on_host
 from lightning_evalkit.kernels.threads import spans
+from lightning_evalkit.metrics.checking import Checked, check_batch
 from lightning_evalkit.tallies.state import Tallies, check_format
 from lightning_evalkit.tasks.base import Outcome, Task
 
@@ -27,24 +28,14 @@ _HOST_FOLD, _DEVICE_FOLD = 1 << 20, 1 << 26
 _CELLS_OF_A_ROW = 4  # what a row counts for, where only its argmax is taken
 
 
-class Checked(NamedTuple):
-    """A batch that may be added, and what it settles."""
-
-    batch: Rows
-    input_type: str | None
-    class_dim: int | None
-    width: int | None
-    names: dict[str, dict[int, str]]
-    signature: Any  # False if a batch like it would still need arranging
-
-
 class Evaluation:
     def __init__(self, config: Config, earlier: "Evaluation | None" = None, input_type: str | None = None) -> None:
         """It has no rows, but knows the class dimension that an ``earlier`` one settled."""
         self.config, self.device, self.stage, self.repeats = config, CPU, Stage(), Repeats()
         self.class_dim: int | None = earlier.class_dim if earlier else None
-        self._last_seen: Any = None  # the shapes and dtypes of the last batch, if another like it needs no checks
-        self._use(config.plan_for(input_type))
+        # The last batch's layout, and its signature if it was too large to stage and had no keywords.
+        self._last_large: tuple[Any, Layout] = None, Layout()
+        self._use(config.plan.settled(input_type))
 
     def _use(self, plan: Plan) -> None:
         self.plan, self.tallies = plan, Tallies(plan)
@@ -60,50 +51,35 @@ class Evaluation:
             single.accept(checked, stage=False)
         return single
 
-    def _plan_for(self, input_type: str | None) -> Plan:
-        return self.plan if self.plan.input_type else self.config.plan_for(input_type)
-
     def settle(self, input_type: str | None) -> None:
         """Fix the input type, if no config or batch has yet."""
-        if (plan := self._plan_for(input_type)) is not self.plan:
+        if (plan := self.plan.settled(input_type)) is not self.plan:
             self._use(plan)
 
     def add(self, preds: Any, target: Any, extras: dict[str, Any] | None = None) -> None:
-        # This runs for every batch, so it avoids calls.
-        if (
-            extras is None
-            and type(preds) is Tensor is type(target)
-            and (preds.shape, preds.dtype, preds.device, target.shape, target.dtype, target.device) == self._last_seen
-        ):
-            if self.stage.add_alike(preds, target) <= 0:
-                self._unstage()
-        elif checked := self.checked(preds, target, extras or {}):
-            self.accept(checked)
+        # A batch with the shapes and dtypes of an earlier one needs no checks. This part avoids every call it can.
+        signature: Any = None
+        if type(preds) is Tensor is type(target):
+            signature = preds.shape, preds.dtype, preds.device, target.shape, target.dtype, target.device
+            if extras:
+                signature += tuple(map(_signature_of, extras.items()))
+            if cost := self.stage.costs.get(signature):
+                if self.stage.add_alike(preds, target, extras, cost) <= 0:
+                    self._unstage()
+                return
+            if signature == self._last_large[0]:
+                self._take(arrange(preds.detach(), target.detach(), self._last_large[1], {}))
+                return
+        if checked := self.checked(preds, target, extras or {}):
+            self.accept(checked, signature=checked.as_given and signature)
 
     def checked(self, preds: Any, target: Any, extras: dict[str, Any]) -> Checked | None:
-        """Check shapes and dtypes, changing nothing. An empty batch gives None."""
-        if is_empty(preds) and is_empty(target):
-            return None
-        preds = as_tensor(preds, "preds")
-        target = as_tensor(target, "target", preds.device)
-        plan = self._plan_for_dtype(preds)
-        task = self.task if plan is self.plan else type(self.task)(plan)
-        layout = task.layout(preds, target, self.class_dim)
-        names: dict[str, dict[int, str]] = {"group": {}, "ids": {}}
-        batch = arrange(preds, target, layout, self._read_extras(extras, names, preds.device))
-        task.check(batch)
-        width = batch["preds"].shape[-1] if task.fixes_width else None
-        if self.tallies.width not in (None, width):
-            raise InputError(f"Each row has {width} columns, but earlier rows had {self.tallies.width}. Call reset().")
-        class_dim = self.class_dim
-        if layout.preds_dim is not None and preds.ndim > 2:
-            class_dim = -1 if layout.preds_dim == preds.ndim - 1 else layout.preds_dim
-        columns_last = layout.preds_dim in (None, preds.ndim - 1) and layout.target_dim in (None, target.ndim - 1)
-        signature = preds.shape, preds.dtype, preds.device, target.shape, target.dtype, target.device
-        return Checked(batch, plan.input_type, class_dim, width, names, columns_last and not extras and signature)
+        return check_batch(preds, target, extras, self.task, self.tallies, self.class_dim)
 
-    def accept(self, checked: Checked, stage: bool = True) -> None:
+    def accept(self, checked: Checked, stage: bool = True, signature: Any = None) -> None:
         self.settle(checked.input_type)
+        if checked.class_dim != self.class_dim:  # ambiguous shapes are now read the other way
+            self.stage.costs.clear()
         batch, tallies = checked.batch, self.tallies
         self.device, self.class_dim, tallies.width = batch["preds"].device, checked.class_dim, checked.width
         tallies.flags.update(["nested"] * (rows_per_sample(batch) > 1), ["weighted"] * ("sample_weight" in batch))
@@ -116,39 +92,11 @@ class Evaluation:
         tallies.units += batch["unit"].numel() if "unit" in batch else 0
         tallies.group_names |= checked.names["group"]
         tallies.id_names |= checked.names["ids"] if "ids" in batch else {}
-        self._last_seen = checked.signature if small else None
+        self._last_large = signature if not small and len(batch) == 2 else None, checked.layout
         if not small:
             self._take(batch)
-        elif self.stage.add(batch, kind) <= 0:
+        elif self.stage.add(batch, kind, signature) <= 0:
             self._unstage()
-
-    def _plan_for_dtype(self, preds: Tensor) -> Plan:
-        if not self.plan.classifies:
-            return self.plan
-        implied = "probs" if preds.is_floating_point() else "labels"
-        settled = self.plan.input_type
-        if self.config.input_type is None and settled in ("probs", "labels") and settled != implied:
-            raise InputError(f"preds is {preds.dtype}, but earlier batches were {settled}. Set input_type.")
-        return self._plan_for(implied)
-
-    def _read_extras(self, extras: dict[str, Any], names: dict[str, dict[int, str]], device: torch.device) -> Rows:
-        read = {}
-        for name, values in extras.items():
-            if values is None:
-                continue
-            if name not in self.task.keywords:
-                raise InputError(
-                    f"{name} does not apply to task {self.plan.task!r}. {suggest(name, sorted(self.task.keywords))}"
-                )
-            read[name] = (
-                as_keys(values, name, names[name], device) if name in names else as_tensor(values, name, device)
-            )
-        if self.config.dedupe:
-            if "ids" not in read:
-                raise InputError("dedupe='ids' needs ids= with every batch: one for each sample.")
-            serial = torch.arange(read["ids"].numel(), device=device) + self.tallies.units
-            read["unit"] = serial.view(read["ids"].shape)
-        return read
 
     def fold(self) -> None:
         """Bring the tallies up to date."""
@@ -200,7 +148,7 @@ class Evaluation:
         self.fold()
         with torch.inference_mode():
             tallies, agreed = self.tallies, agree(self.tallies, ranks)
-            task = type(self.task)(self._plan_for(agreed.input_type), fitted)
+            task = type(self.task)(self.plan.settled(agreed.input_type), fitted)
             _raise_faults(agreed, task)
             if self.config.dedupe and "dropped" not in agreed.flags:
                 tallies = Tallies(task.plan)
@@ -214,6 +162,11 @@ class Evaluation:
         if self.config.nan_policy == "raise" and (rows_with_nan := int(outcome.overall.sum("nan")[0, 0])):
             raise InputError(f"{rows_with_nan} rows have NaN predictions. To leave them out, set nan_policy='omit'.")
         return outcome
+
+
+def _signature_of(keyword: tuple[str, Any]) -> Any:
+    name, values = keyword
+    return (name, values.shape, values.dtype, values.device) if type(values) is Tensor else values is None
 
 
 def _raise_faults(agreed: Agreement, task: Task) -> None:

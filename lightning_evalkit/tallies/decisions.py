@@ -23,14 +23,14 @@ def add_decisions(rows: Rows, adder: Adder, plan: Plan) -> None:
         cells = dict(zip(("tp", "fp", "fn", "tn"), flagwise(outcomes, truth, guess), strict=True))
         for name, flags in cells.items():
             adder.total(name, flags)
-        if plan.task == "multilabel":
+        if plan.task == "multilabel" and any(spec.per_row for spec in plan.specs):
             _add_whole_rows({name: both(flags, adder.keep) for name, flags in cells.items()}, adder.whole_rows(), plan)
     elif plan.keeps_matrix and (adder.slots is None or "matrix" in plan.needs):
         adder.count("matrix", torch.add(guess, truth, alpha=classes), classes * classes)
     else:
         wrong = truth != guess
-        adder.count("by_truth", truth * 2 + wrong, 2 * classes)
-        adder.count("by_guess", guess * 2 + wrong, 2 * classes)
+        adder.count("by_truth", torch.add(wrong, truth, alpha=2), 2 * classes)
+        adder.count("by_guess", torch.add(wrong, guess, alpha=2), 2 * classes)
 
 
 def _add_whole_rows(cells: Rows, adder: Adder, plan: Plan) -> None:

@@ -9,26 +9,31 @@ from torch import Tensor
 FIELDS = ("weight", "mean_x", "mean_y", "spread_x", "spread_y", "spread_xy")
 
 
-def moments_of(x: Tensor, y: Tensor | None, total: Callable[[Tensor], Tensor], slots: Tensor | None) -> Tensor:
-    """``total`` gives each group's weighted sum of the rows, and ``slots`` each row's group if there are several."""
-    weight = total(torch.ones_like(x[:, :1])).expand(-1, x.shape[1])
-    divisor = weight.where(weight > 0, 1)
+def moments_of(
+    x: Tensor | None, y: Tensor | None, weight: Tensor, total: Callable[[Tensor], Tensor], slots: Tensor | None
+) -> Tensor:
+    """The fields of a variable that is None are zero.
+
+    ``weight`` is that of each group, ``total`` gives each group's weighted sum of the rows, and ``slots`` each row's
+    group if there are several.
+    """
+    divisor, zeros = weight.where(weight > 0, 1), torch.zeros_like(weight)
 
     def less(values: Tensor, mean: Tensor) -> Tensor:
         return values - mean if slots is None else (-mean).index_select(0, slots).add_(values)
 
-    def centred(values: Tensor) -> tuple[Tensor, Tensor]:
+    def centred(values: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        if values is None:
+            return zeros, None
+        values = values.double()
         mean = total(values) / divisor
         mean = mean + total(less(values, mean)) / divisor  # so that a constant has no spread at all
         return mean, less(values, mean)
 
-    mean_x, dx = centred(x)
-    if y is None:
-        zeros = torch.zeros_like(mean_x)
-        return torch.stack([weight, mean_x, zeros, total(dx.mul_(dx)), zeros, zeros], 1)
-    mean_y, dy = centred(y)
-    spread_xy = total(dx * dy)
-    fields = weight, mean_x, mean_y, total(dx.mul_(dx)), total(dy.mul_(dy)), spread_xy
+    (mean_x, dx), (mean_y, dy) = centred(x), centred(y)
+    spread_xy = zeros if dx is None or dy is None else total(dx * dy)
+    spreads = [zeros if gaps is None else total(gaps.mul_(gaps)) for gaps in (dx, dy)]
+    fields = weight, mean_x, mean_y, *spreads, spread_xy
     return torch.stack(torch.broadcast_tensors(*fields), 1)  # one column of y may serve all those of x
 
 

@@ -102,7 +102,7 @@ class Scores:
         chunks = list(self.chunks.read())
         for kind, counts in self.histograms.items():
             cells = to_numpy(counts.flatten(1))
-            used = cells.any(0).nonzero()[0]
+            used = np.flatnonzero(cells.any(0))
             weight = cells.take(used, 1)
             keys = self._keys_of(kind).index_select(0, torch.from_numpy(used >> 1)).repeat(len(cells), 1)
             truth = np.where(weight == 0, -1, used & 1).astype(np.int8)

@@ -133,8 +133,12 @@ class Adder:
         index = index if self.slots is None else index + self.slots[:, None] * size
         count_into(totals.view(-1), index.flatten(), None if weight is None else weight.expand_as(index).flatten())
 
-    def moments(self, x: Tensor, y: Tensor | None = None) -> None:
-        self.sums.add(MOMENTS, moments_of(x.double(), None if y is None else y.double(), self._totals, self.slots))
+    def moments(self, x: Tensor | None, y: Tensor | None = None, like: Tensor | None = None) -> None:
+        """``like`` gives the shape where ``x`` is None."""
+        like = x if like is None else like
+        assert like is not None
+        weight = self._totals(like.new_ones(like.shape[0], 1, dtype=torch.bool)).double().expand(-1, like.shape[1])
+        self.sums.add(MOMENTS, moments_of(x, y, weight, self._totals, self.slots))
 
     def _totals(self, values: Tensor) -> Tensor:
         if self.weight is not None and values.is_floating_point():

@@ -98,7 +98,7 @@ class Task(ABC):
             if (values := rows.get(f"value:{spec.name}")) is not None:
                 into = adder if values.shape[1] > 1 else whole
                 into.total(f"total:{spec.name}", values)
-                if values.is_floating_point():
+                if values.is_floating_point() and values.shape[1] == 1:  # only such a mean has an interval
                     into.squares(f"squares:{spec.name}", values)
         widths = [values for name, values in rows.items() if name.startswith("value:") and values.shape[1] > 1]
         if widths:

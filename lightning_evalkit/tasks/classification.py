@@ -53,11 +53,7 @@ class Classification(Task):
         if "ranking" in plan.needs or plan.config.keep_mistakes:
             rows["score"] = classified.score
         if "calibration" in plan.needs:
-            probs = classified.probs.nan_to_num(0)
-            if classified.multiclass:
-                rows["stated"] = probs.gather(1, rows["guess"])
-            else:
-                rows["stated"] = probs if plan.positive == plan.score_label else 1 - probs
+            rows["stated"] = classified.stated.nan_to_num(0)
         return rows
 
     def add(self, rows: Rows, adder: Adder) -> None:

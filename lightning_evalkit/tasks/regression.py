@@ -19,6 +19,7 @@ from lightning_evalkit.tallies.sums import MOMENTS, Adder
 from lightning_evalkit.tasks.base import Task
 
 _TASKS = ["regression"]
+_FROM_MOMENTS = {"errors", "target_moments", "moments"}
 _ERROR: dict[str, Any] = {"tasks": _TASKS, "higher_is_better": False, "bounds": UNBOUNDED}
 
 
@@ -49,13 +50,13 @@ def cosine(batch: Predicted) -> Tensor:
     return (unit_vectors(batch.preds) * unit_vectors(batch.target)).sum(1, keepdim=True).clamp(-1, 1)
 
 
-@register("rmse", on="parts", needs=["moments"], **_ERROR)
+@register("rmse", on="parts", needs=["errors"], **_ERROR)
 def rmse(s: Summary) -> np.ndarray:
     """The root of the mean squared error."""
     return np.sqrt(s.sum("squared_error") / _moment(s, "weight"))
 
 
-@register("r2", on="parts", tasks=_TASKS, bounds=(-np.inf, 1), needs=["moments"])
+@register("r2", on="parts", tasks=_TASKS, bounds=(-np.inf, 1), needs=["errors", "target_moments"])
 def r2(s: Summary) -> np.ndarray:
     """The share of the target's variance that is explained. It is NaN for a constant target."""
     spread = _moment(s, "spread_y")
@@ -116,13 +117,16 @@ class Regression(Task):
             set_aside(rows, ~preds.isfinite())
         if "keep" in rows:
             preds, target, error = (values.where(rows["keep"], 0) for values in (preds, target, error))
-        pair = {"preds": preds, "target": target} if "moments" in self.plan.needs else {}
+        pair = {"preds": preds, "target": target} if self.plan.needs & _FROM_MOMENTS else {}
         return rows | pair | self.row_values(Predicted(preds, target, error))
 
     def add(self, rows: Rows, adder: Adder) -> None:
         if "preds" in rows:
             adder.squares("squared_error", rows["preds"] - rows["target"])
-            adder.moments(rows["preds"], rows["target"])
+            needs = self.plan.needs
+            x = rows["preds"] if "moments" in needs else None
+            y = rows["target"] if needs & {"moments", "target_moments"} else None
+            adder.moments(x, y, like=rows["target"])
 
     def complaint(self, kind: str, value: float) -> str:
         if kind == "target":
