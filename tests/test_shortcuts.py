@@ -9,6 +9,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import lightning_evalkit as ek
+from lightning_evalkit.sklearn import f1_score
 from lightning_evalkit.tallies.scores import key_bins
 from tests import scikit as sk
 from tests.catalog import SETUPS, assert_same, observed
@@ -92,6 +93,35 @@ def test_a_batch_like_an_earlier_one_is_read_as_that_was(form, size, route):
     assert metric.compute() == pytest.approx(sk.f1_score(target, preds.argmax(1), average="macro"), abs=1e-12)
 
 
+@pytest.mark.parametrize("size", [4, 70_000], ids=["staged", "large"])
+@pytest.mark.parametrize("name", ["preds", "target", "mask"])
+def test_a_sparse_batch_is_refused_after_a_dense_one_too(name, size):
+    metric, batch = ek.Accuracy(), dict.fromkeys(["preds", "target", name], torch.ones(size))
+    metric.update(**batch)
+    with pytest.raises(ek.InputError, match="dense"):
+        metric.update(**batch | {name: batch[name].to_sparse()})
+    assert metric.result().count == size
+
+
+def test_a_large_lazily_negated_tensor_is_cut_by_its_values():
+    probs = torch.tensor([0.2, 0.8]).repeat(40_000)
+    assert ek.evaluate(torch._neg_view(-probs), probs > 0.5)["f1"] == 1
+
+
+def test_only_repeats_are_summed_as_integers():
+    truth, guess, weights = [0] * 10 + [1] * 2, [0] * 9 + [1] * 3, np.full(12, 17 * 10**17)
+    assert f1_score(truth, guess, sample_weight=weights, average="macro") == pytest.approx((18 / 19 + 4 / 5) / 2)
+    generator = torch.manual_seed(0)
+    first, second, chance, kept = torch.rand(4, 50, 3, generator=generator)
+    options = {"mask": kept < 0.8, "task": "multilabel", "num_classes": 3, "metrics": ["lrap"], "resamples": 50}
+    expected = ek.compare(first, second, chance < first, **options)["lrap"]
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        assert ek.compare(first, second, chance < first, **options)["lrap"] == expected
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def test_a_tensor_without_memory_is_read_as_zeros():
     metric = ek.Accuracy()
     for _ in range(2):
@@ -155,8 +185,8 @@ def test_bins_by_leading_bits_are_those_of_a_binary_search(kind, bins):
     assert np.array_equal(buckets.of(torch.from_numpy(values)), edges.searchsorted(values))
 
 
-def test_equal_options_share_a_config_and_lookalikes_do_not():
-    assert ek.Evaluator(threshold=1).config is ek.Evaluator(threshold=1).config
+def test_equal_options_share_a_plan_and_lookalikes_do_not():
+    assert ek.Evaluator(threshold=1).config.plan is ek.Evaluator(threshold=1).config.plan
     with pytest.raises(ek.ConfigError, match="takes a number"):
         ek.Evaluator(threshold=True)
 
@@ -170,6 +200,19 @@ def test_changing_a_list_or_a_file_reaches_only_later_metrics(tmp_path):
     for label in (0, 1):
         file.write_text(f"pos_label: {label}")
         assert ek.Evaluator(file).config.pos_label == label
+
+
+def test_changing_one_metrics_config_reaches_no_other():
+    ek.Evaluator(metrics=["jaccard"]).config.metrics.append("auroc")
+    assert list(ek.evaluate([0.2, 0.9], [0, 1], metrics=["jaccard"])) == ["jaccard"]
+    assert ek.Evaluator(metrics=["jaccard"]).config.metrics == ["jaccard"]
+
+
+@pytest.mark.parametrize("deep", [False, True])
+def test_a_config_copied_with_changes_follows_them(deep):
+    config, rows = ek.Config(metrics=["recall"], input_type="probs"), ([0.1, 0.7, 0.95], [0, 1, 1])
+    assert ek.evaluate(*rows, config.model_copy(update={"threshold": 0.9}, deep=deep))["recall"] == 0.5
+    assert ek.evaluate(*rows, config)["recall"] == 1
 
 
 def test_options_that_cannot_be_pickled_still_work():

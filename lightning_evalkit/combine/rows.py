@@ -31,15 +31,22 @@ def unique_rows(kept: Chunks, ranks: Ranks) -> Iterator[Rows]:
     np.add.at(sums, unit_of_row, checksums)
 
     everyone = ranks.gather(np.stack([sums, ids[first]]))
-    samples = np.concatenate(everyone, 1)
-    order = np.lexsort(samples)
-    chosen = np.zeros(len(order), bool)
-    chosen[order[np.unique(samples[1, order], return_index=True)[1]]] = True
+    chosen = _one_for_each_id(*np.concatenate(everyone, 1))
     ours = chosen[sum(part.shape[1] for part in everyone[: ranks.rank]) :]
     for chunk in chunks:
         slots = units.searchsorted(to_numpy(chunk["unit"])[:, 0]).clip(max=max(len(units) - 1, 0))
         if len(units) and (wanted := np.flatnonzero(ours[slots] & _present(chunk))).size:
             yield take(chunk, torch.from_numpy(wanted))
+
+
+def _one_for_each_id(checksums: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """Which samples have their id's lowest checksum. Few ids repeat, so only those are sorted by it."""
+    in_order = np.sort(ids)
+    chosen = ~np.isin(ids, in_order[1:][in_order[1:] == in_order[:-1]])
+    rivals = np.flatnonzero(~chosen)
+    rivals = rivals[np.lexsort([checksums[rivals], ids[rivals]])]
+    chosen[rivals[np.unique(ids[rivals], return_index=True)[1]]] = True
+    return chosen
 
 
 def _present(chunk: Rows) -> np.ndarray:

@@ -165,6 +165,10 @@ class Config(BaseModel):
     def plan(self) -> Plan:
         return Plan(self)
 
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> "Config":
+        """pydantic's own would check nothing, and keep the old options' plan."""
+        return type(self)(self, **update or {})
+
     def __getstate__(self) -> dict[Any, Any]:
         return {"options": options_in(self)}
 

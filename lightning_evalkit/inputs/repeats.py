@@ -9,7 +9,7 @@ from lightning_evalkit.kernels.tensors import surely_within
 
 
 class Repeats:
-    """It counts how often each row comes, so that each is checked and tallied once, with that count as its weight."""
+    """It counts how often each row comes, so that each is checked and tallied once, with its number of ``copies``."""
 
     def __init__(self) -> None:
         self._counts: dict[torch.dtype, torch.Tensor] = {}
@@ -31,5 +31,5 @@ class Repeats:
             dtype, counts = self._counts.popitem()
             seen = counts.nonzero()
             preds, target = half_values(seen % HALF_VALUES, dtype), seen // HALF_VALUES
-            batches.append({"preds": preds, "target": target, "weight": counts[seen]})
+            batches.append({"preds": preds, "target": target, "copies": counts[seen]})
         return batches

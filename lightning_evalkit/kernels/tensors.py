@@ -73,7 +73,7 @@ def flagwise(logic: Callable[..., tuple[Any, ...]], *flags: Tensor) -> tuple[Ten
 def at_least(scores: Tensor, cuts: list[float]) -> Tensor:
     """Compare [rows, columns] in their own dtype with one cut, or one for each column. NumPy is five times quicker."""
     if on_host(scores):
-        array = scores.numpy()
+        array = scores.numpy(force=True)
         return torch.from_numpy(array >= np.array(cuts, array.dtype))
     return scores >= (cuts[0] if len(cuts) == 1 else constant(cuts, scores))
 

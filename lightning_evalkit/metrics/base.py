@@ -186,8 +186,7 @@ class TallyMetric(Metric):
         return self
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # A MetricCollection clears _computed on every update, and Metric.__init__ sets some twenty plain attributes.
-        if name == "_computed" or "evaluation" not in self.__dict__:
+        if name == "_computed":  # a MetricCollection clears this on every update
             self.__dict__[name] = value
         else:
             super().__setattr__(name, value)

@@ -25,6 +25,7 @@ from lightning_evalkit.tasks.base import Outcome, Task
 
 # Cells of preds that are folded at once, which bounds the temporaries.
 _HOST_FOLD, _DEVICE_FOLD = 1 << 20, 1 << 26
+_DENSE = torch.strided
 _CELLS_OF_A_ROW = 4  # what a row counts for, where only its argmax is taken
 
 
@@ -59,7 +60,7 @@ class Evaluation:
     def add(self, preds: Any, target: Any, extras: dict[str, Any] | None = None) -> None:
         # A batch with the shapes and dtypes of an earlier one needs no checks. This part avoids every call it can.
         signature: Any = None
-        if type(preds) is Tensor is type(target):
+        if type(preds) is Tensor is type(target) and preds.layout is _DENSE is target.layout:
             signature = preds.shape, preds.dtype, preds.device, target.shape, target.dtype, target.device
             if extras:
                 signature += tuple(map(_signature_of, extras.items()))
@@ -166,7 +167,9 @@ class Evaluation:
 
 def _signature_of(keyword: tuple[str, Any]) -> Any:
     name, values = keyword
-    return (name, values.shape, values.dtype, values.device) if type(values) is Tensor else values is None
+    return (
+        (name, values.shape, values.dtype, values.device, values.layout) if type(values) is Tensor else values is None
+    )
 
 
 def _raise_faults(agreed: Agreement, task: Task) -> None:

@@ -36,6 +36,8 @@ def chunk_of(rows: Rows, plan: Plan) -> Chunk:
     if plan.task == "binary" and 1 - plan.score_label in plan.ranked:
         keys[plan.ranked.index(1 - plan.score_label)].neg_()
     chunk: Chunk = {name: transposed(rows[name]) for name in ("weight", "group") if name in rows}
+    if "copies" in rows:
+        chunk["weight"] = transposed(rows["copies"])
     if plan.task == "multiclass":
         if keep is not None:
             keys.masked_fill_(~keep.T, math.nan)

@@ -18,7 +18,7 @@ NO_KEYS = torch.empty(0, dtype=torch.int64, device="cpu")
 class Sums:
     """Named tensors with one entry for each of the sorted ``keys``, or a single entry where there are no keys.
 
-    They are int64 until a user's weight or a float is added, and float64 from then on.
+    They are int64 until a weight or a float is added, and float64 from then on.
     """
 
     keys: Tensor | None = None
@@ -63,11 +63,6 @@ class Sums:
         return Sums(keys, {name: moved(values, device) for name, values in self.values.items()})
 
 
-def copies(weight: Tensor | None) -> Tensor | None:
-    """An integer weight says how many equal rows one stands for. Users' weights are always floats here."""
-    return None if weight is None or weight.is_floating_point() else weight
-
-
 @dataclass
 class Adder:
     """Adds values of some rows to ``sums``, with the rows' weights, leaving out those that do not count."""
@@ -76,14 +71,15 @@ class Adder:
     keep: Tensor | None
     weight: Tensor | None
     slots: Tensor | None
+    copies: Tensor | None = None  # how many equal rows each stands for; they are its weight too
 
     @classmethod
     def of(cls, sums: Sums, rows: Rows, by: str | None = None) -> "Adder":
-        keep, weight = rows.get("keep"), rows.get("weight")
-        if weight is not None:
-            weight = weight.double() if weight.is_floating_point() else weight
-            weight = weight if keep is None else weight.where(keep, 0)
-        return cls(sums, keep, weight, None if by is None else sums.admit(rows[by][:, 0]))
+        keep, copies = rows.get("keep"), rows.get("copies")
+        weight = rows["weight"].double() if "weight" in rows else copies
+        if weight is not None and keep is not None:
+            weight = weight.where(keep, 0)
+        return cls(sums, keep, weight, None if by is None else sums.admit(rows[by][:, 0]), copies)
 
     def whole_rows(self) -> "Adder":
         """Where cells have their own masks or weights, a row counts if any cell does, with their mean weight."""
@@ -91,15 +87,16 @@ class Adder:
         if weight is not None and weight.shape[1] > 1:
             cells = weight.shape[1] if keep is None else keep.expand_as(weight).sum(1, keepdim=True).clamp(min=1)
             weight = weight.sum(1, keepdim=True) / cells
-        return Adder(self.sums, keep if keep is None or keep.shape[1] == 1 else keep.any(1, True), weight, self.slots)
+        keep = keep if keep is None or keep.shape[1] == 1 else keep.any(1, True)
+        return Adder(self.sums, keep, weight, self.slots, self.copies)
 
     def count_rows(self, like: Tensor) -> None:
         """Add to ``rows`` and to ``weight``. ``like`` is any of the rows' tensors."""
-        unweighted = Adder(self.sums, self.keep, copies(self.weight), self.slots)
-        if self.keep is None and self.slots is None and unweighted.weight is None:
+        if self.keep is None and self.slots is None and self.copies is None:
             rows = like.new_full((1, 1), like.shape[0], dtype=torch.int64)
         else:
-            rows = unweighted._totals(like.new_ones(like.shape[0], 1, dtype=torch.bool))
+            counted = like.new_ones(like.shape[0], 1, dtype=torch.bool) if self.copies is None else self.copies
+            rows = Adder(self.sums, self.keep, None, self.slots)._totals(counted)
         self.sums.add("rows", rows)
         self.sums.add(
             "weight", rows if self.weight is None else Adder(self.sums, None, None, self.slots)._totals(self.weight)

@@ -15,7 +15,7 @@ from lightning_evalkit.config.thresholds import Threshold
 from lightning_evalkit.inputs.batch import Layout, Rows, take
 from lightning_evalkit.inputs.values import Faults
 from lightning_evalkit.tallies.state import Tallies
-from lightning_evalkit.tallies.sums import Adder, copies
+from lightning_evalkit.tallies.sums import Adder
 
 _COMPLAINTS = {
     "mask": "mask holds {value}. It takes bools, or 0 and 1; fractions belong in sample_weight.",
@@ -93,7 +93,7 @@ class Task(ABC):
         whole = adder.whole_rows()
         whole.count_rows(next(iter(rows.values())))
         if "nan" in rows:
-            replace(adder, keep=None, weight=copies(rows.get("weight"))).total("nan", rows["nan"])
+            replace(adder, keep=None, weight=adder.copies).total("nan", rows["nan"])
         for spec in self.plan.specs:
             if (values := rows.get(f"value:{spec.name}")) is not None:
                 into = adder if values.shape[1] > 1 else whole
