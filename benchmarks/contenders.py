@@ -75,3 +75,22 @@ def whole_evaluation(
         floor(batches, sorts) if large else None,
         tolerance,
     )
+
+
+def one_class(name, batches, ours, theirs, tolerance=1e-3):
+    """One of our classes beside torchmetrics' own. Both arguments construct one."""
+
+    def run(construct):
+        metric = construct().to(batches[0][0].device) if batches[0][0].is_cuda else construct()
+        for batch in batches:
+            metric.update(*batch)
+        return metric.compute()
+
+    return Case(name, lambda: run(ours), {"torchmetrics": lambda: run(theirs)}, 1, tolerance=tolerance)
+
+
+def one_read(name, batches, target=None):
+    """Count metrics of token logits, beside reading them once."""
+    options = {"task": "multiclass", "num_classes": batches[0][0].shape[-1], "metrics": COUNTS}
+    peers = {"one read": floor(batches, sorts=False)}
+    return Case(name, lambda: streamed(ek.Evaluator(**options), batches), peers, target, tolerance=None)

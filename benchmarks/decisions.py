@@ -3,21 +3,25 @@
 import io
 import subprocess
 import sys
+from functools import partial
 
 import torch
+import torchmetrics
 from sklearn import metrics as sk
 from torch.utils.data import DistributedSampler
 from torchmetrics.functional import classification as tm
 from torchmetrics.retrieval import RetrievalAUROC
 
 import lightning_evalkit as ek
-from benchmarks.data import binary, multiclass
+from benchmarks.contenders import one_class
+from benchmarks.data import batched, binary, multiclass
 from benchmarks.harness import Case
 
 
 def cases(device):
     for name, rows in (("1,000", 1000), ("1e6", 10**6)):
         yield from _on_rows(name, *(values.to(device) for values in binary(rows)))
+    yield from _small_classes(batched(binary(1000), 1000, device))
     probs, target = binary(10**5)
 
     def rapidstats():
@@ -61,6 +65,19 @@ def cases(device):
     yield Case(
         "import", _importing("lightning_evalkit"), {"torchmetrics alone": _importing("torchmetrics")}, tolerance=None
     )
+
+
+def _small_classes(batch):
+    """The one-call cases above race bare functions. These race the classes that hold the same metrics."""
+
+    def peer(kind, **options):
+        return partial(getattr(torchmetrics, kind), task="binary", validate_args=False, **options)
+
+    yield one_class("ROC class, 1,000", batch, ek.ROC, peer("ROC"), tolerance=None)
+    yield one_class("EER class, 1,000", batch, ek.EER, peer("EER"), tolerance=5e-3)
+    yield one_class("ECE class, 1,000", batch, ek.CalibrationError, peer("CalibrationError"))
+    binned = partial(ek.AUROC, bins=4096)
+    yield one_class("binned AUROC class, 1,000", batch, binned, peer("AUROC", thresholds=200), tolerance=2e-3)
 
 
 def _importing(module):

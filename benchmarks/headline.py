@@ -7,7 +7,7 @@ import torch
 import torchmetrics
 
 import lightning_evalkit as ek
-from benchmarks.contenders import COUNTS, NAMES, floor, streamed, torchmetrics_collection, whole_evaluation
+from benchmarks.contenders import COUNTS, NAMES, floor, one_read, streamed, torchmetrics_collection, whole_evaluation
 from benchmarks.data import batched, binary, multiclass
 from benchmarks.harness import Case
 
@@ -57,13 +57,7 @@ def _segmentation(device):
 def _tokens(device):
     logits, target = multiclass(4096, 32_000, logits=True)
     batches = [(logits.view(8, 512, -1).to(device), target.view(8, 512).to(device))] * 2
-    return Case(
-        "tokens, 2 x [8, 512, 32000], counts",
-        lambda: streamed(ek.Evaluator(task="multiclass", num_classes=32_000, metrics=COUNTS), batches),
-        {"one read": floor(batches, sorts=False)},
-        target=0.5,
-        tolerance=None,
-    )
+    return one_read("tokens, 2 x [8, 512, 32000], counts", batches, target=0.5)
 
 
 def _one_call(probs, labels):

@@ -6,7 +6,7 @@ from sklearn import metrics as sk
 from torchmetrics import retrieval
 
 import lightning_evalkit as ek
-from benchmarks.contenders import streamed
+from benchmarks.contenders import one_class, streamed
 from benchmarks.data import batched, binary
 from benchmarks.harness import Case
 
@@ -23,6 +23,9 @@ def cases(device):
         batches = batched((truth + torch.randn(rows, generator=generator), truth), size, device)
         for metrics in (["mae", "mse"], list(REGRESSION)):
             yield _regression(f"{', '.join(metrics)}: {name}", batches, metrics, target)
+    vectors = batched(torch.randn(2, 20_000, 128, generator=generator), 256, device)
+    yield one_class("mse, 20,000 x 128", vectors, ek.MeanSquaredError, torchmetrics.MeanSquaredError)
+    yield one_class("cosine, 20,000 x 128", vectors, ek.CosineSimilarity, lambda: torchmetrics.CosineSimilarity("mean"))
     for queries in (20, 10_000):
         yield _retrieval(queries, device)
     for rows, target in ((300, 1), (20_000, 4)):
