@@ -167,9 +167,9 @@ class Evaluation:
 
 def _signature_of(keyword: tuple[str, Any]) -> Any:
     name, values = keyword
-    return (
-        (name, values.shape, values.dtype, values.device, values.layout) if type(values) is Tensor else values is None
-    )
+    if type(values) is not Tensor:
+        return values is None
+    return name, values.shape, values.dtype, values.device, values.layout
 
 
 def _raise_faults(agreed: Agreement, task: Task) -> None:
