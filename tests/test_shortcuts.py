@@ -77,7 +77,7 @@ AS_MODELS_GIVE_THEM = {
     "offset": lambda values: torch.cat([values, values])[len(values) :],
     "strided": lambda values: torch.stack([values, values], -1)[..., 1],
     "column-major": lambda values: values.movedim(0, -1).contiguous().movedim(-1, 0),
-    "lazily negated": lambda values: torch._neg_view(-values),
+    "lazily negated": lambda values: torch._neg_view(-values) if values.is_floating_point() else values,
     "unsigned": lambda values: values if values.is_floating_point() else values.to(torch.uint16),
     "with a graph": lambda values: values.clone().requires_grad_() * 1 if values.is_floating_point() else values,
 }
@@ -186,7 +186,7 @@ def test_bins_by_leading_bits_are_those_of_a_binary_search(kind, bins):
 
 
 def test_equal_options_share_a_plan_and_lookalikes_do_not():
-    assert ek.Evaluator(threshold=1).config.plan is ek.Evaluator(threshold=1).config.plan
+    assert ek.Evaluator(threshold=1).evaluation.plan is ek.Evaluator(threshold=1).evaluation.plan
     with pytest.raises(ek.ConfigError, match="takes a number"):
         ek.Evaluator(threshold=True)
 
@@ -203,7 +203,8 @@ def test_changing_a_list_or_a_file_reaches_only_later_metrics(tmp_path):
 
 
 def test_changing_one_metrics_config_reaches_no_other():
-    ek.Evaluator(metrics=["jaccard"]).config.metrics.append("auroc")
+    for metric in (first := ek.Evaluator(metrics=["jaccard"]), first.clone()):
+        metric.config.metrics.append("auroc")
     assert list(ek.evaluate([0.2, 0.9], [0, 1], metrics=["jaccard"])) == ["jaccard"]
     assert ek.Evaluator(metrics=["jaccard"]).config.metrics == ["jaccard"]
 

@@ -1,8 +1,7 @@
-"""Equal options share one Plan, as checking them takes longer than evaluating a small batch."""
+"""Equal options share one Config, as checking them takes longer than evaluating a small batch."""
 
 import pickle
 from collections.abc import Mapping
-from copy import copy, deepcopy
 from functools import lru_cache
 from os import PathLike
 from typing import Any
@@ -22,10 +21,7 @@ def config_of(source: ConfigSource, options: Mapping[str, Any]) -> Config:
         key = pickle.dumps(written)
     except Exception:  # such as a generator
         return Config(written)
-    # The copy carries the shared plan. Its lists are its own, so that changing one reaches no other metric.
-    config = copy(_checked(key, registry.revision))
-    vars(config).update({name: deepcopy(value) for name, value in vars(config).items() if type(value) in (list, dict)})
-    return config
+    return _checked(key, registry.revision)
 
 
 @lru_cache(64)

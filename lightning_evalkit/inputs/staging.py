@@ -1,11 +1,12 @@
 """A bounded buffer of small batches. At batch size 64, dispatch would otherwise be the whole cost."""
 
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
 
 from lightning_evalkit.inputs.batch import Rows
-from lightning_evalkit.kernels.snapshots import contents, empty_store, joined
+from lightning_evalkit.kernels.snapshots import empty_store, joined, reader
 from lightning_evalkit.kernels.tensors import on_host
 
 CAPACITY = 1 << 18  # cells of preds
@@ -13,6 +14,9 @@ LARGEST_STAGED = CAPACITY // 4  # about where copying a batch costs as much as f
 _LEAST_COST = 64  # what one batch counts for, which bounds their number too
 _DEVICE_DISCOUNT = 64  # an accelerator pays for each launch, and hardly for each cell
 _MOST_SIGNATURES = 1024
+
+# Adds preds, target and keywords to a stage, and gives the room that is left.
+Appender = Callable[["Stage", Tensor, Tensor, Any], int]
 
 
 def cost_of(batch: Rows) -> int:
@@ -25,8 +29,8 @@ class Stage:
         self.kind: Any = None
         self.columns: dict[str, Any] = {}
         self.room = CAPACITY
-        # The shapes and dtypes of batches that passed the checks and needed no arranging, each with its cost.
-        self.costs: dict[Any, int] = {}
+        # By their shapes and dtypes: how to add batches like those that passed the checks and needed no arranging.
+        self.known: dict[Any, Appender] = {}
 
     @staticmethod
     def kind_of(batch: Rows) -> Any:
@@ -34,25 +38,14 @@ class Stage:
         return batch["preds"].device, [(name, values.dtype, values.shape[-1]) for name, values in batch.items()]
 
     def add(self, batch: Rows, kind: Any, signature: Any) -> int:
-        """Returns the room that is left. Later batches with this signature, if it is one, may use ``add_alike``."""
+        """Returns the room that is left. A batch with a signature makes that known."""
         if kind != self.kind:
-            self.kind, self.costs = kind, {}
+            self.kind, self.known = kind, {}
             self.columns = {name: empty_store(values) for name, values in batch.items()}
-        cost = cost_of(batch) + _LEAST_COST
-        if signature and len(self.costs) < _MOST_SIGNATURES:
-            self.costs[signature] = cost
-        return self.add_alike(batch["preds"], batch["target"], batch, cost)
-
-    def add_alike(self, preds: Tensor, target: Tensor, extras: dict[str, Any] | None, cost: int) -> int:
-        # All are read before any is added, so that a failure adds nothing.
-        columns, first, second = self.columns, contents(preds), contents(target)
-        if extras:
-            for name, part in [(name, contents(extras[name])) for name in list(columns)[2:]]:
-                columns[name] += part
-        columns["preds"] += first
-        columns["target"] += second
-        self.room -= cost
-        return self.room
+        append = _appender(batch)
+        if signature and len(self.known) < _MOST_SIGNATURES:
+            self.known[signature] = append
+        return append(self, batch["preds"], batch["target"], batch)
 
     def drain(self) -> Rows | None:
         if self.room == CAPACITY:
@@ -60,3 +53,22 @@ class Stage:
         batch = {name: joined(self.columns[name], dtype).view(-1, width) for name, dtype, width in self.kind[1]}
         self.columns, self.room = {name: store[:0] for name, store in self.columns.items()}, CAPACITY
         return batch
+
+
+def _appender(like: Rows) -> Appender:
+    cost = cost_of(like) + _LEAST_COST
+    readers = {name: reader(values) for name, values in like.items()}
+    read_preds, read_target = readers.pop("preds"), readers.pop("target")
+
+    def append(stage: Stage, preds: Tensor, target: Tensor, keywords: Any) -> int:
+        # All are read before any is added, so that a failure adds nothing.
+        columns, first, second = stage.columns, read_preds(preds), read_target(target)
+        if readers:
+            for name, part in [(name, read(keywords[name])) for name, read in readers.items()]:
+                columns[name] += part
+        columns["preds"] += first
+        columns["target"] += second
+        stage.room = room = stage.room - cost
+        return room
+
+    return append

@@ -25,7 +25,7 @@ def column_totals(values: Tensor) -> Tensor:
     if values.dtype == torch.bool and on_host(values):
         flags = values.numpy()
         if flags.shape[1] == 1:
-            return torch.from_numpy(np.array([[np.count_nonzero(flags)]]))
+            return torch.from_numpy(np.array(np.count_nonzero(flags), np.int64, ndmin=2))
         whole = len(flags) // _FITS_A_BYTE * _FITS_A_BYTE
         bytewise = flags[:whole].view(np.uint8).reshape(_FITS_A_BYTE, -1).sum(0, dtype=np.uint8)
         totals = bytewise.reshape(-1, flags.shape[1]).sum(0, dtype=np.int64) + flags[whole:].sum(0)

@@ -6,6 +6,7 @@ gather it whole, and fuse metrics of a collection whose states happen to match.
 
 from collections.abc import Callable, Mapping
 from copy import deepcopy
+from functools import cached_property
 from inspect import signature
 from typing import Any, Unpack
 
@@ -16,7 +17,7 @@ from torchmetrics import Metric
 
 from lightning_evalkit.combine.ranks import Ranks
 from lightning_evalkit.config.reuse import config_of
-from lightning_evalkit.config.schema import ConfigSource, Options
+from lightning_evalkit.config.schema import Config, ConfigSource, Options, options_in
 from lightning_evalkit.errors import InputError
 from lightning_evalkit.kernels.tensors import home
 from lightning_evalkit.metrics.evaluation import Evaluation
@@ -25,6 +26,13 @@ from lightning_evalkit.results.result import Result
 STATE_KEY = "tallies"
 
 _ALONE = Ranks()
+# Plain attributes, which can skip Module's slow assignment. A MetricCollection clears _computed on every update.
+_BOOKKEEPING = frozenset({
+    "_cache", "_computed", "_defaults", "_device", "_dtype", "_dtype_convert", "_enable_grad", "_forward_cache",
+    "_is_synced", "_persistent", "_reductions", "_should_unsync", "_stores_state", "_to_sync", "_update_count",
+    "_update_signature", "compute", "compute_on_cpu", "compute_with_cache", "dist_sync_fn", "dist_sync_on_step",
+    "distributed_available_fn", "evaluation", "process_group", "sync_on_compute", "update",
+})  # fmt: skip
 _is_compiling = torch.compiler.is_dynamo_compiling
 
 
@@ -41,11 +49,16 @@ class TallyMetric(Metric):
         **options: Unpack[Options],
     ) -> None:
         super().__init__(sync_on_compute=sync_on_compute)
-        self.config = config_of(config, options)
         self.process_group = process_group
         self._stores_state = False
-        self.evaluation = Evaluation(self.config)
+        self.evaluation = Evaluation(config_of(config, options))
         self._unwrap()
+
+    @cached_property
+    def config(self) -> Config:
+        """A copy, as other metrics may share the one in use."""
+        shared = self.evaluation.config
+        return type(shared)(deepcopy(options_in(shared)))
 
     def update(
         self,
@@ -98,7 +111,7 @@ class TallyMetric(Metric):
             if self._ranks(self.sync_on_compute).size == 1:
                 raise
             # Raising on this rank alone would leave the others waiting. compute() raises on all of them.
-            outcome = Evaluation(self.config, None, checked and checked.input_type).finish(_ALONE)
+            outcome = Evaluation(self.evaluation.config, None, checked and checked.input_type).finish(_ALONE)
         if checked:
             self.evaluation.accept(checked)
         self.__dict__["_update_count"] += 1
@@ -163,10 +176,12 @@ class TallyMetric(Metric):
 
     def __getstate__(self) -> dict[str, Any]:
         # A process group means nothing outside this process.
-        return super().__getstate__() | {"evaluation": self.evaluation.stored(), "process_group": None}
+        ours = {"config": self.evaluation.config, "evaluation": self.evaluation.stored(), "process_group": None}
+        return super().__getstate__() | ours
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        evaluation = Evaluation(state["config"])
+        state = dict(state)
+        evaluation = Evaluation(state.pop("config"))
         evaluation.merge(state["evaluation"])
         super().__setstate__(state | {"evaluation": evaluation})
         self._unwrap()
@@ -186,7 +201,7 @@ class TallyMetric(Metric):
         return self
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "_computed":  # a MetricCollection clears this on every update
+        if name in _BOOKKEEPING:
             self.__dict__[name] = value
         else:
             super().__setattr__(name, value)

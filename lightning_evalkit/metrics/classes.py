@@ -51,7 +51,7 @@ class SingleMetric(TallyMetric):
         own = {"at", *registry.options_of(self.formula, self.default_task)}
         entry = {key: given.pop(key) for key in list(given) if key in own}
         super().__init__(config, metrics=[{**entry, "metric": self.formula}], **given)
-        found = self.config.plan.specs[0].formula
+        found = self.evaluation.config.plan.specs[0].formula
         self.__dict__["higher_is_better"] = found.higher_is_better  # Metric refuses the usual assignment
 
     @property

@@ -13,7 +13,7 @@ from lightning_evalkit.config.plan import Plan
 from lightning_evalkit.config.schema import Config
 from lightning_evalkit.config.thresholds import Threshold
 from lightning_evalkit.errors import InputError
-from lightning_evalkit.inputs.batch import Layout, Rows, arrange, rows_per_sample, take
+from lightning_evalkit.inputs.batch import Layout, Rows, arrange, as_tensor, rows_per_sample, take
 from lightning_evalkit.inputs.repeats import Repeats
 from lightning_evalkit.inputs.staging import LARGEST_STAGED, Stage, cost_of
 from lightning_evalkit.inputs.values import LARGEST
@@ -25,7 +25,6 @@ from lightning_evalkit.tasks.base import Outcome, Task
 
 # Cells of preds that are folded at once, which bounds the temporaries.
 _HOST_FOLD, _DEVICE_FOLD = 1 << 20, 1 << 26
-_DENSE = torch.strided
 _CELLS_OF_A_ROW = 4  # what a row counts for, where only its argmax is taken
 
 
@@ -60,16 +59,22 @@ class Evaluation:
     def add(self, preds: Any, target: Any, extras: dict[str, Any] | None = None) -> None:
         # A batch with the shapes and dtypes of an earlier one needs no checks. This part avoids every call it can.
         signature: Any = None
-        if type(preds) is Tensor is type(target) and preds.layout is _DENSE is target.layout:
-            signature = preds.shape, preds.dtype, preds.device, target.shape, target.dtype, target.device
+        if type(preds) is Tensor is type(target):
+            devices = (preds.is_cpu and target.is_cpu) or (preds.device, target.device)
+            signature = preds.shape, preds.dtype, target.shape, target.dtype, devices
             if extras:
                 signature += tuple(map(_signature_of, extras.items()))
-            if cost := self.stage.costs.get(signature):
-                if self.stage.add_alike(preds, target, extras, cost) <= 0:
-                    self._unstage()
-                return
-            if signature == self._last_large[0]:
-                self._take(arrange(preds.detach(), target.detach(), self._last_large[1], {}))
+            if append := self.stage.known.get(signature):
+                try:
+                    room = append(self.stage, preds, target, extras)
+                except RuntimeError:  # a sparse tensor, say, which the checks will name
+                    pass
+                else:
+                    if room <= 0:
+                        self._unstage()
+                    return
+            elif signature == self._last_large[0]:
+                self._take(arrange(as_tensor(preds, "preds"), as_tensor(target, "target"), self._last_large[1], {}))
                 return
         if checked := self.checked(preds, target, extras or {}):
             self.accept(checked, signature=checked.as_given and signature)
@@ -80,7 +85,7 @@ class Evaluation:
     def accept(self, checked: Checked, stage: bool = True, signature: Any = None) -> None:
         self.settle(checked.input_type)
         if checked.class_dim != self.class_dim:  # ambiguous shapes are now read the other way
-            self.stage.costs.clear()
+            self.stage.known.clear()
         batch, tallies = checked.batch, self.tallies
         self.device, self.class_dim, tallies.width = batch["preds"].device, checked.class_dim, checked.width
         tallies.flags.update(["nested"] * (rows_per_sample(batch) > 1), ["weighted"] * ("sample_weight" in batch))
@@ -167,9 +172,7 @@ class Evaluation:
 
 def _signature_of(keyword: tuple[str, Any]) -> Any:
     name, values = keyword
-    if type(values) is not Tensor:
-        return values is None
-    return name, values.shape, values.dtype, values.device, values.layout
+    return (name, values.shape, values.dtype, values.device) if type(values) is Tensor else values is None
 
 
 def _raise_faults(agreed: Agreement, task: Task) -> None:
