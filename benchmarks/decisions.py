@@ -6,9 +6,9 @@ import sys
 from functools import partial
 
 import torch
-import torchmetrics
 from sklearn import metrics as sk
 from torch.utils.data import DistributedSampler
+from torchmetrics import classification
 from torchmetrics.functional import classification as tm
 from torchmetrics.retrieval import RetrievalAUROC
 
@@ -71,7 +71,7 @@ def _small_classes(batch):
     """The one-call cases above race bare functions. These race the classes that hold the same metrics."""
 
     def peer(kind, **options):
-        return partial(getattr(torchmetrics, kind), task="binary", validate_args=False, **options)
+        return partial(getattr(classification, kind), task="binary", validate_args=False, **options)
 
     yield one_class("ROC class, 1,000", batch, ek.ROC, peer("ROC"), tolerance=None)
     yield one_class("EER class, 1,000", batch, ek.EER, peer("EER"), tolerance=5e-3)

@@ -10,7 +10,7 @@ from lightning_evalkit.kernels.snapshots import empty_store, joined, reader
 from lightning_evalkit.kernels.tensors import on_host
 
 CAPACITY = 1 << 18  # cells of preds
-LARGEST_STAGED = CAPACITY // 4  # about where copying a batch costs as much as folding it alone
+LARGEST_STAGED = 60_000  # past this, the copy and the larger temporaries cost more than the folds that they save
 _LEAST_COST = 64  # what one batch counts for, which bounds their number too
 _DEVICE_DISCOUNT = 64  # an accelerator pays for each launch, and hardly for each cell
 _MOST_SIGNATURES = 1024

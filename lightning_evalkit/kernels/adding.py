@@ -8,7 +8,7 @@ from lightning_evalkit.kernels.tensors import on_host
 
 _FITS_A_BYTE = 128
 _LANES, _SHORT_CHAIN = 32, 2048
-_WORTH_A_SPARSE_MATRIX = 1 << 16
+_WORTH_A_SPARSE_MATRIX, _WIDE = 1 << 16, 32
 
 
 def row_sums(terms: Tensor) -> Tensor:
@@ -35,14 +35,16 @@ def column_totals(values: Tensor) -> Tensor:
 
 def group_totals(values: Tensor, slots: Tensor, groups: int) -> Tensor:
     """Sums of [rows, columns] over the rows of each slot, as [groups, columns]."""
-    if values.shape[1] > 1 and on_host(values) and values.numel() >= _WORTH_A_SPARSE_MATRIX:
+    rows, columns = values.shape
+    scatters_well = rows * columns < _WORTH_A_SPARSE_MATRIX or (columns >= _WIDE and groups <= rows)
+    if columns > 1 and on_host(values) and not scatters_well:
         from scipy.sparse import csc_array
 
-        array, rows = values.numpy(), len(slots)
+        array = values.numpy()
         members = csc_array((np.ones(rows, array.dtype), slots.numpy(), np.arange(rows + 1)), (groups, rows))
         return torch.from_numpy(members @ array)
-    totals = values.new_zeros(groups, values.shape[1])
-    if values.shape[1] > 1:
+    totals = values.new_zeros(groups, columns)
+    if columns > 1:
         return totals.scatter_add_(0, slots[:, None].expand_as(values), values)
     count_into(totals[:, 0], slots, values[:, 0])
     return totals
