@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from sklearn.metrics import average_precision_score, roc_auc_score
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import lightning_evalkit as ek
@@ -108,6 +109,21 @@ def test_compute_has_no_loop_over_classes(monkeypatch):
             evaluator.compute()
         counts.append(len(launches.names))
     assert counts[1] <= counts[0] + 5
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_one_column_of_mixed_dtypes_zeros_and_infinities_is_ranked_exactly(seed, route):
+    values = torch.tensor([-torch.inf, -1, -0.0, 0, 1, 1 + 1e-12, 2, torch.inf], dtype=torch.float64)
+    generator, evaluator = torch.manual_seed(seed), ek.Evaluator(metrics=["auroc", "ap"], input_type="scores")
+    dtypes = (torch.float32, torch.bfloat16, torch.float64)
+    scores = [values[torch.randint(8, (30,), generator=generator)].to(dtype) for dtype in dtypes]
+    # The float64 batch has no positives, yet its negatives must not be rounded to the cuts' precision.
+    target = (torch.rand(90, generator=generator) < 0.5) & (torch.arange(90) < 60)
+    for batch in zip(scores, target.split(30), strict=True):
+        evaluator.update(*batch)
+    finite = torch.cat([each.double() for each in scores]).clamp(-9, 9)
+    expected = {"auroc": roc_auc_score(target, finite), "ap": average_precision_score(target, finite)}
+    assert evaluator.result().to_dict() == pytest.approx(expected, rel=1e-12)
 
 
 def test_collectives_go_where_the_backend_needs_them():

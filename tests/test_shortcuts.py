@@ -179,9 +179,10 @@ def test_bins_by_leading_bits_are_those_of_a_binary_search(kind, bins):
     buckets, rng = key_bins(bins, kind), np.random.default_rng(0)
     edges = buckets.edges.numpy()
     anything = rng.integers(1 << 32, size=50_000, dtype=np.uint32).view(np.float32)
+    anything = anything[~np.isnan(anything)]
     near = rng.choice(edges, 10_000)
     values = np.concatenate([anything, near, np.nextafter(near, -np.inf), np.nextafter(near, np.inf), [0, -0.0]])
-    values = values.astype(np.float32)[~np.isnan(values)]
+    values = values.astype(np.float32)
     assert np.array_equal(buckets.of(torch.from_numpy(values)), edges.searchsorted(values))
 
 

@@ -42,10 +42,11 @@ class View:
     def _cells_of(self, chunk: Chunk, positive: bool) -> Cells:
         own = positive and "own" in chunk
         values = chunk["own" if own else "keys"]
-        keys, positions = pick(values, chunk.get("truth"), int(positive))
+        keys, found = pick(values, chunk.get("truth"), int(positive))
         keys, weights = keys.astype(self.key_dtype, copy=False), None
         if self.columns == 1 and self.placement is None and "weight" not in chunk:
             return keys, None
+        positions = to_numpy(found)
         classes = positions // values.shape[1]  # several times quicker than divmod
         rows = positions - classes * values.shape[1]
         classes = to_numpy(chunk["label"])[0, rows] if own else classes

@@ -1,13 +1,13 @@
 """Build a rank table. Ranks exchange their positives, count their own negatives against them, and add the counts."""
 
-import math
 from typing import Any
 
 import numpy as np
 import torch
 
 from lightning_evalkit.combine.cells import Ordered, View, concatenated
-from lightning_evalkit.combine.columns import BLOCK_CELLS, Columns
+from lightning_evalkit.combine.columns import Columns
+from lightning_evalkit.combine.on_device import count_on_device, lone_column_cuts, pads_little
 from lightning_evalkit.combine.ranks import Ranks
 from lightning_evalkit.combine.sweep import swept_table, worth_sweeping
 from lightning_evalkit.combine.table import RankTable
@@ -21,18 +21,20 @@ _BLOCK = 1 << 16
 
 def rank_table(chunks: list[Chunk], view: View, count_dtype: Any, ranks: Ranks, device: torch.device) -> RankTable:
     on_host = device.type == "cpu" and tensors.HOST_ROUTE
-    if on_host and ranks.size == 1 and view.placement is None and worth_sweeping(chunks, view.columns):
+    alone = ranks.size == 1 and view.placement is None
+    if alone and on_host and worth_sweeping(chunks, view.columns):
         return swept_table(chunks, view.columns, view.key_dtype, count_dtype)
-    cuts, tp = _distinct_positives(chunks, view, count_dtype, ranks)
+    if alone and not on_host and view.columns == 1 and chunks and not any("weight" in chunk for chunk in chunks):
+        cuts, tp = lone_column_cuts(chunks, view.key_dtype, count_dtype, device)
+    else:
+        cuts, tp = _distinct_positives(chunks, view, count_dtype, ranks)
     starts = np.array([0, len(cuts)]) if view.columns == 1 else column_starts(cuts, view.columns)
     keys = cuts if view.columns == 1 else unpaired(cuts)
 
     counts = np.zeros(2 * len(cuts) + view.columns, count_dtype)
     table = _over(counts, starts, keys, tp)
-    # The device pads every class to the most cuts of any, which one common label among thousands would blow up.
-    pads_little = view.columns * np.diff(starts).max() <= 4 * len(cuts) + BLOCK_CELLS
-    if view.placement is None and not on_host and pads_little:
-        _count_on_device(chunks, table, device)
+    if view.placement is None and not on_host and pads_little(table):
+        counts = count_on_device(chunks, table, device)
     elif view.placement is None and on_host and view.columns > 1:
         _count_by_column(Columns(chunks, view.columns, view.key_dtype), table)
     else:
@@ -97,25 +99,3 @@ def _count_by_column(columns: Columns, table: RankTable) -> None:
                 table.fp_above[cuts], table.fp[cuts] = negatives.count(table.cuts[cuts])
 
     columns.blockwise(count)
-
-
-def _count_on_device(chunks: list[Chunk], table: RankTable, device: torch.device) -> None:
-    """Search each negative among its class's cuts. No negative is sorted, and there is no loop over classes."""
-    lengths = np.diff(table.starts)
-    real = np.arange(lengths.max() + 1) < lengths[:, None]
-    padded = np.full(real.shape, math.inf, table.cuts.dtype)
-    padded[real] = table.cuts
-    cuts = torch.from_numpy(padded).to(device)
-    # Cell 2i holds the negatives between cuts i - 1 and i, and cell 2i + 1 those at cut i.
-    cells = cuts.new_zeros(
-        len(cuts), 2 * cuts.shape[1], dtype=torch.float64 if table.fp.dtype.kind == "f" else torch.int64
-    )
-    for chunk in chunks:
-        chunk = {name: tensors.moved(values, device) for name, values in chunk.items()}
-        keys = chunk["keys"].to(cuts.dtype)
-        counted = chunk["truth"] == 0 if "truth" in chunk else ~keys.isnan()
-        slots = torch.searchsorted(cuts, keys).clamp_(max=cuts.shape[1] - 1)
-        amounts = chunk["weight"].where(counted, 0) if "weight" in chunk else counted
-        cells.scatter_add_(1, 2 * slots + (cuts.gather(1, slots) == keys), amounts.to(cells.dtype))
-    running = cells.cumsum(1).cpu().numpy()
-    table.fp_above[:], table.fp[:], table.negatives[:] = running[:, ::2][real], running[:, 1::2][real], running[:, -1]

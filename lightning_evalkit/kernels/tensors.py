@@ -101,11 +101,11 @@ def unit_vectors(vectors: Tensor) -> Tensor:
     return scaled / torch.linalg.vector_norm(scaled, dim=-1, keepdim=True).clamp(min=1)
 
 
-def pick(values: Tensor, marks: Tensor | None, wanted: int) -> tuple[np.ndarray, np.ndarray]:
-    """The values with the wanted mark (without marks: all but NaN) and their flat positions, on the host."""
+def pick(values: Tensor, marks: Tensor | None, wanted: int) -> tuple[np.ndarray, Tensor]:
+    """The values with the wanted mark (without marks: all but NaN), on the host, and their flat positions."""
     if on_host(values):  # with no torch operator, as each thread that ran one would start threads of its own
         array = to_numpy(values)
         positions = (array == array if marks is None else marks.numpy() == wanted).ravel().nonzero()[0]
-        return array.take(positions), positions
+        return array.take(positions), torch.from_numpy(positions)
     found = (~values.isnan() if marks is None else marks == wanted).flatten().nonzero()[:, 0]
-    return to_numpy(values.flatten()[found]), to_numpy(found)
+    return to_numpy(values.flatten()[found]), found
