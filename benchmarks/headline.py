@@ -108,8 +108,7 @@ def _collections(batches):
 def _callback(device):
     import pytorch_lightning as pl
 
-    for name in ("pytorch_lightning", "lightning.pytorch", "lightning_fabric"):
-        logging.getLogger(name).setLevel(logging.ERROR)
+    logging.disable(logging.WARNING)
     batches = torch.utils.data.DataLoader(batched(binary(128_000), 64, device), None, collate_fn=tuple)
 
     class Returns(pl.LightningModule):

@@ -135,6 +135,14 @@ def test_the_worst_mistakes():
     assert [(mistake.id, mistake.label) for mistake in found] == [(1, "x"), (1, "y")]
 
 
+def test_a_batch_without_mistakes_lists_none_and_hides_no_later_ones(route):
+    evaluator = ek.Evaluator(keep_mistakes=2)
+    evaluator.update([0.9, 0.1], [1, 0], ids=["a", "b"])
+    assert evaluator.result().mistakes() == []
+    evaluator.update([0.25, 0.1], [1, 0], ids=["c", "d"])
+    assert evaluator.result().mistakes() == [("c", 1, 0, 0.25, None)]
+
+
 def test_mistakes_take_bounded_memory():
     evaluator = ek.Evaluator(keep_mistakes=2, metrics=["f1"])
     for step in range(30):

@@ -5,7 +5,7 @@ import math
 import torch
 
 from lightning_evalkit.config.plan import Plan
-from lightning_evalkit.inputs.batch import Rows
+from lightning_evalkit.inputs.batch import Rows, counted
 from lightning_evalkit.inputs.values import both
 from lightning_evalkit.kernels.tensors import on_host, widened
 
@@ -18,15 +18,18 @@ def candidates(rows: Rows, plan: Plan) -> Rows:
     With a threshold, each label has a list of its negatives and one of its positives. Under a rule, which of them
     are errors is left to the end, when it has chosen its cut.
     """
-    truth, score, keep = rows["truth"], widened(rows["score"]), rows.get("keep")
     if "weight" in rows:
-        keep = both(rows["weight"] > 0, keep)
+        rows = rows | {"keep": both(rows["weight"] > 0, rows.get("keep"))}
+    if "guess" in rows:
+        rows = rows | {"keep": both(rows["truth"] != rows["guess"], rows.get("keep"))}
+    if plan.task == "binary" and on_host(rows["truth"]):  # most rows are right, and each is cheap to pick
+        rows = counted(rows)
+    truth, score, keep = rows["truth"], widened(rows["score"]), rows.get("keep")
     if plan.task == "multiclass":
-        merit, listed = score.gather(1, rows["guess"]), both(truth != rows["guess"], keep)
+        merit, listed = score.gather(1, rows["guess"]), rows["keep"]
         lists = {"truth": truth, "guess": rows["guess"]}
     else:
         holds = truth if plan.score_label else ~truth
-        keep = both(truth != rows["guess"], keep) if "guess" in rows else keep
         merit, listed = torch.cat([score, -score], 1), torch.cat([both(~holds, keep), both(holds, keep)], 1)
         lists = {}
     ids = rows["ids"] if "ids" in rows else torch.full_like(truth[:, :1], NO_ID, dtype=torch.int64)
