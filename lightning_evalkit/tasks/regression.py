@@ -12,7 +12,7 @@ from lightning_evalkit.errors import InputError
 from lightning_evalkit.inputs.batch import Layout, Rows, as_tensor, flat
 from lightning_evalkit.inputs.shapes import alike, given_class_dim, mismatch
 from lightning_evalkit.inputs.values import Faults, read_common, set_aside
-from lightning_evalkit.kernels.tensors import surely_finite, surely_within, unit_vectors, widened
+from lightning_evalkit.kernels.tensors import surely_finite, unit_vectors, widened
 from lightning_evalkit.registry import UNBOUNDED, register
 from lightning_evalkit.tallies.moments import FIELDS
 from lightning_evalkit.tallies.sums import MOMENTS, Adder
@@ -47,11 +47,7 @@ def mse(batch: Predicted) -> Tensor:
 @register("cosine", on="rows", tasks=_TASKS, bounds=(-1, 1), needs=["vectors"])
 def cosine(batch: Predicted) -> Tensor:
     """The mean cosine between each row's predicted and true vectors. A zero vector scores 0."""
-    pair = batch.preds, batch.target
-    lengths = torch.stack([torch.linalg.vector_norm(vectors, dim=1) for vectors in pair])
-    if not surely_within(lengths, 1e-100, 1e100):  # zero, or near where the squares leave the range of floats
-        pair, lengths = (unit_vectors(batch.preds), unit_vectors(batch.target)), torch.ones_like(lengths)
-    return (torch.linalg.vecdot(*pair) / lengths[0] / lengths[1]).clamp(-1, 1)[:, None]
+    return (unit_vectors(batch.preds) * unit_vectors(batch.target)).sum(1, keepdim=True).clamp(-1, 1)
 
 
 @register("rmse", on="parts", needs=["errors"], **_ERROR)
