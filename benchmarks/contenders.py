@@ -8,6 +8,7 @@ from benchmarks.harness import Case
 
 NAMES = {"precision": "Precision", "recall": "Recall", "f1": "F1Score", "auroc": "AUROC"}
 ALL, COUNTS = tuple(NAMES), tuple(NAMES)[:3]
+LARGE = 10**6  # cells
 
 
 def torchmetrics_collection(task, num_classes=None, metrics=ALL, **options):
@@ -42,7 +43,9 @@ def torcheval(batches, task, num_classes=None, metrics=ALL, logits=False):
 
 
 def floor(batches, sorts=True):
-    """One read of the input, and a bare sort of each class's scores where ranking needs one."""
+    """For a large input: one read of it, and a bare sort of each class's scores where ranking needs one."""
+    if sum(preds.numel() for preds, _ in batches) < LARGE:
+        return None
     columns = torch.cat([preds for preds, _ in batches]).movedim(0, -1).contiguous() if sorts else None
 
     def run():
@@ -55,9 +58,7 @@ def floor(batches, sorts=True):
     return run
 
 
-def whole_evaluation(
-    name, batches, target=None, task="binary", metrics=ALL, logits=False, large=True, tolerance=1e-4, **options
-):
+def whole_evaluation(name, batches, target=None, task="binary", metrics=ALL, logits=False, tolerance=1e-4, **options):
     device = batches[0][0].device
     ours = {"input_type": "logits"} if logits else {}
     peers = {
@@ -72,7 +73,7 @@ def whole_evaluation(
         lambda: streamed(ek.Evaluator(task=task, metrics=metrics, **ours, **options), batches),
         peers,
         target,
-        floor(batches, sorts) if large else None,
+        floor(batches, sorts),
         tolerance,
     )
 
@@ -86,7 +87,9 @@ def one_class(name, batches, ours, theirs, tolerance=1e-3):
             metric.update(*batch)
         return metric.compute()
 
-    return Case(name, lambda: run(ours), {"torchmetrics": lambda: run(theirs)}, 1, tolerance=tolerance)
+    return Case(
+        name, lambda: run(ours), {"torchmetrics": lambda: run(theirs)}, 1, floor(batches, sorts=False), tolerance
+    )
 
 
 def one_read(name, batches, target=None):

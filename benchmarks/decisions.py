@@ -13,7 +13,7 @@ from torchmetrics.functional import classification as tm
 from torchmetrics.retrieval import RetrievalAUROC
 
 import lightning_evalkit as ek
-from benchmarks.contenders import one_class
+from benchmarks.contenders import floor, one_class
 from benchmarks.data import batched, binary, multiclass
 from benchmarks.harness import Case
 
@@ -44,6 +44,7 @@ def cases(device):
         lambda: ek.evaluate(probs, target, metrics=["auroc"]).interval("auroc"),
         {"AUROC alone": lambda: ek.evaluate(probs, target, metrics=["auroc"])},
         target=0.67,
+        floor=floor([(probs, target)]),
         tolerance=None,
     )
     for classes in (10, 1000):
@@ -91,32 +92,46 @@ def _on_rows(size, probs, target):
     def peer(function, *args, pick=lambda found: found):
         return {"torchmetrics": lambda: pick(function(probs, target, *args, validate_args=False))}
 
+    sort, read = floor([(probs, target)]), floor([(probs, target)], sorts=False)
     yield Case(
         f"ROC curve, {size}",
         lambda: ek.evaluate(probs, target, metrics=["auroc"]).roc(),
         peer(tm.binary_roc),
         1,
+        sort,
         tolerance=None,
     )
     fixed = peer(tm.binary_specificity_at_sensitivity, 0.95, pick=lambda found: found[0])
-    yield Case(f"threshold rule, {size}", value("specificity", threshold={"recall": 0.95}), fixed, 1)
-    yield Case(f"EER, {size}", value("eer"), peer(tm.binary_eer), 1, tolerance=5e-3)
-    yield Case(f"ECE, {size}", value("ece"), peer(tm.binary_calibration_error), 1, tolerance=1e-3)
+    yield Case(f"threshold rule, {size}", value("specificity", threshold={"recall": 0.95}), fixed, 1, sort)
+    yield Case(f"EER, {size}", value("eer"), peer(tm.binary_eer), 1, sort, tolerance=5e-3)
+    yield Case(f"ECE, {size}", value("ece"), peer(tm.binary_calibration_error), 1, read, tolerance=1e-3)
     yield Case(
-        f"log loss, {size}", value("log_loss"), {"scikit-learn": lambda: sk.log_loss(target.cpu(), probs.cpu())}, 1
+        f"log loss, {size}",
+        value("log_loss"),
+        {"scikit-learn": lambda: sk.log_loss(target.cpu(), probs.cpu())},
+        1,
+        read,
     )
     yield Case(
-        f"AUROC in 4,096 bins, {size}", value("auroc", bins=4096), peer(tm.binary_auroc, None, 200), 1, tolerance=2e-3
+        f"AUROC in 4,096 bins, {size}",
+        value("auroc", bins=4096),
+        peer(tm.binary_auroc, None, 200),
+        1,
+        read,
+        tolerance=2e-3,
     )
     yield Case(
-        f"worst 20 mistakes, {size}", lambda: ek.evaluate(probs, target, metrics=["f1"], keep_mistakes=20).mistakes()
+        f"worst 20 mistakes, {size}",
+        lambda: ek.evaluate(probs, target, metrics=["f1"], keep_mistakes=20).mistakes(),
+        floor=read,
     )
     ids = torch.arange(len(target), device=target.device)
-    yield Case(f"dedupe by ids, {size}", value("auroc", dedupe="ids", ids=ids))
+    yield Case(f"dedupe by ids, {size}", value("auroc", dedupe="ids", ids=ids), floor=sort)
     user = ids % (len(ids) // 10)
     yield Case(
         f"AUROC for each user of 10 rows, {size}",
         lambda: ek.evaluate(probs, target, metrics=["auroc"], group=user).groups.table()["auroc"].nanmean(),
         {"torchmetrics": lambda: RetrievalAUROC("skip")(probs, target, user)} if len(ids) < 10**5 else {},
+        floor=sort,
         tolerance=None,
     )

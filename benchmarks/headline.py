@@ -19,9 +19,7 @@ def cases(device):
         return on_cpu if device.type == "cpu" else 10
 
     for size in (32, 64):
-        yield whole_evaluation(
-            f"binary 64,000, batches of {size}", batched(binary(64_000), size, device), target(15), large=False
-        )
+        yield whole_evaluation(f"binary 64,000, batches of {size}", batched(binary(64_000), size, device), target(15))
     probs, labels = binary(10**7)
     yield whole_evaluation("binary 1e7, batches of 65,536", batched((probs, labels), 65_536, device), target(15))
     # The peers round their own sums to bfloat16, and torchmetrics cuts above 0.5 where we cut at it.

@@ -6,7 +6,7 @@ from sklearn import metrics as sk
 from torchmetrics import retrieval
 
 import lightning_evalkit as ek
-from benchmarks.contenders import one_class, streamed
+from benchmarks.contenders import floor, one_class, streamed
 from benchmarks.data import batched, binary
 from benchmarks.harness import Case
 
@@ -44,6 +44,7 @@ def _regression(name, batches, metrics, target):
         lambda: streamed(ek.Evaluator(task="regression", metrics=metrics), batches),
         {"torchmetrics": theirs},
         target,
+        floor(batches, sorts=False),
         tolerance=1e-3,
     )
 
@@ -63,6 +64,7 @@ def _retrieval(queries, device):
         lambda: list(ek.evaluate(scores, relevant, task="retrieval", group=query).values()),
         {"torchmetrics": theirs},
         1,
+        floor([(scores, relevant)]),
     )
 
 
@@ -76,10 +78,12 @@ def _clustering(points, labels, target, device):
             )["silhouette"],
             {"scikit-learn": lambda d=distance: sk.silhouette_score(points, labels, metric=d)},
             target,
+            floor([on_device], sorts=False),
         )
     yield Case(
         f"Calinski-Harabasz, {size}",
         lambda: ek.evaluate(*on_device, task="clustering", metrics=["calinski_harabasz"])["calinski_harabasz"],
         {"scikit-learn": lambda: sk.calinski_harabasz_score(points, labels)},
         1,
+        floor([on_device], sorts=False),
     )

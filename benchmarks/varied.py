@@ -1,4 +1,4 @@
-"""Inputs that nothing was tuned to. No row may be slower than its peer."""
+"""Inputs unlike the headline's. No row may be slower than its peer."""
 
 from functools import partial
 
@@ -13,13 +13,13 @@ from benchmarks.data import batched, binary, multiclass
 
 def cases(device):
     def case(name, rows, size, **options):
-        return whole_evaluation(name, batched(rows, size, device), 1, large=False, **options)
+        return whole_evaluation(name, batched(rows, size, device), 1, **options)
 
     yield case("binary 101, one batch", binary(101), 101)
     yield case("binary 10,007, batches of 7", binary(10_007), 7)
     sizes = torch.randint(20, 80, (1200,), generator=torch.manual_seed(0)).tolist()
     ragged = list(zip(*(values.to(device).split(sizes) for values in binary(sum(sizes))), strict=True))
-    yield whole_evaluation("binary, 1,200 batches of 20 to 79", ragged, 1, large=False)
+    yield whole_evaluation("binary, 1,200 batches of 20 to 79", ragged, 1)
     probs, target = binary(64_000)
     yield case("binary 64,000, batches of 64, strided", (probs.repeat_interleave(2)[::2], target), 64)
     yield case("the same with ignore_index", (probs, target.where(probs.roll(1) < 0.8, -100)), 64, ignore_index=-100)
